@@ -1,0 +1,1 @@
+"""The client-facing APIs: a request in, parser events out as bytes. No I/O."""

@@ -1,0 +1,1 @@
+"""The commands: flags, variables and the config file become settings."""

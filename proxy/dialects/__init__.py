@@ -1,0 +1,1 @@
+"""The delimiter table and its loader."""

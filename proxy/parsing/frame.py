@@ -1,0 +1,151 @@
+"""The markup around calls: sections, openers, lists and closers. Raises Malformed for no call."""
+
+from collections.abc import Callable
+
+from proxy.parsing.attempt import Attempt
+from proxy.parsing.bodies import json_object, literal, name_json, tagged
+from proxy.parsing.buffer import Markers, Reading
+from proxy.parsing.output import Call
+from proxy.parsing.values import LiteralReader, Malformed
+
+SEPARATORS = Markers(";,")
+_MAX_FILLER = 1000
+_BODIES = {"name-json": name_json.read, "tagged": tagged.read, "literal": literal.read}
+
+
+class Frame:
+    """Reads one block of calls, and hands over each as soon as it is certain."""
+
+    def __init__(self, attempt: Attempt, deliver: Callable[[list[Call]], object]) -> None:
+        self._attempt = attempt
+        self._buffer = attempt.buffer
+        self._row = attempt.row
+        self._marks = attempt.marks
+        self._deliver = deliver
+
+    def read(self, opener: str) -> Reading[None]:
+        """`opener` stands unread at the buffer's position; "" for a bare call."""
+        attempt, buffer, row = self._attempt, self._buffer, self._row
+        attempt.ambiguous = not opener or opener in row.loose_open
+        in_section = opener in row.section_open
+        if in_section:
+            yield from self._open(opener, self._marks.section_open)
+            opener = yield from self._next_in_section(first=True)
+            if not opener:
+                return
+        while True:
+            if row.section_open and not in_section:
+                attempt.repair("the section's opener is missing")
+            yield from self._open(opener, self._marks.call_open)
+            yield from self._calls(closed=bool(opener and row.call_close))
+            opener = (yield from self._next_in_section(first=False)) if row.section_open else ""
+            if not opener:
+                break
+            self._deliver([])  # the filler is accounted for
+            attempt.call.start = buffer.position
+        while (yield from buffer.take_after_space(self._marks.spare_closers)):
+            pass
+
+    def read_addressed(self, name: str) -> Reading[None]:
+        """A message whose header named the tool: only the arguments are left."""
+        self._attempt.opener_end = self._attempt.header_end = self._buffer.position
+        self._attempt.set_name(name)
+        yield from name_json.read_arguments(self._attempt)
+        self._attempt.end_call()
+        yield from self._closer()
+        self._hand_over()
+
+    def _open(self, opener: str, again: Markers) -> Reading[None]:
+        attempt, buffer = self._attempt, self._buffer
+        buffer.skip(opener)
+        attempt.opener_end = attempt.header_end = buffer.position
+        if opener and (yield from buffer.take_after_space(again)):
+            attempt.repair("an opener is doubled")
+            attempt.header_end = buffer.position
+
+    def _next_in_section(self, first: bool) -> Reading[str]:
+        """Reads up to the section's next call opener, or else to where the section ends."""
+        buffer, row = self._buffer, self._row
+        start = buffer.position
+        yield from buffer.space()
+        limit = 0 if row.section_holds_one_call else _MAX_FILLER
+        filler, marker = yield from buffer.near(self._marks.structure, limit)
+        if marker in row.call_open:
+            return marker
+        if not first:
+            buffer.seek(start)
+        elif marker in row.section_close and not (filler or row.section_holds_one_call):
+            buffer.skip(marker)
+        else:
+            raise Malformed("the section holds no call")
+        return ""
+
+    def _calls(self, closed: bool) -> Reading[None]:
+        buffer = self._buffer
+        while True:
+            yield from buffer.space()
+            if self._takes_lists and (yield from buffer.accept("[")):
+                yield from LiteralReader(buffer, len).items("]", self._body)
+            else:
+                yield from self._body()
+            if not closed or not (yield from self._another_follows()):
+                break
+            self._hand_over()
+        if closed and not self._attempt.self_closed:
+            yield from self._closer()
+        self._hand_over()
+
+    @property
+    def _takes_lists(self) -> bool:
+        return "json-object" in self._row.body or "literal" in self._row.body
+
+    def _body(self) -> Reading[None]:
+        named_first = [body for body in self._row.body if body != "json-object"]
+        is_object = "json-object" in self._row.body and (yield from self._buffer.peek()) == "{"
+        if is_object or not named_first:
+            yield from json_object.read(self._attempt)
+        else:
+            yield from _BODIES[named_first[0]](self._attempt)
+
+    def _another_follows(self) -> Reading[bool]:
+        """Whether the same wrapper holds a further call; if so, reads up to it."""
+        buffer, body = self._buffer, self._row.body
+        start = buffer.position
+        yield from buffer.take_after_space(SEPARATORS)
+        yield from buffer.space()
+        if ("json-object" in body and (yield from buffer.peek()) == "{") or (
+            "literal" in body and (yield from literal.follows(self._attempt))
+        ):
+            self._attempt.opener_end = self._attempt.header_end = buffer.position
+            return True
+        buffer.seek(start)
+        return False
+
+    def _closer(self) -> Reading[None]:
+        attempt, buffer, row = self._attempt, self._buffer, self._row
+        if (yield from buffer.take_after_space(self._marks.call_close)):
+            return
+        start = buffer.position
+        new_line = "\n" in (yield from buffer.space())
+        if not (
+            (yield from attempt.stops_naturally())
+            or (yield from buffer.sees(self._marks.structure_or_header))
+            # Prose may follow brackets that have closed, but not a name that could still go on.
+            or (new_line and "tagged" not in row.body and (yield from buffer.peek()).isalpha())
+        ):
+            raise Malformed("the call never closes")
+        buffer.seek(start)
+        # A closer that is also a stop token is hidden by the server, not left out by the model.
+        if attempt.finished and set(row.call_close).isdisjoint(row.stops):
+            attempt.finished[-1].repairs.append("the call's closer is missing")
+
+    def _hand_over(self) -> None:
+        attempt = self._attempt
+        calls = attempt.finished
+        if not calls:
+            raise Malformed("the list holds no call")
+        if any(call.repairs and call.name not in attempt.tools for call in calls):
+            raise Malformed("repaired markup names no offered tool")
+        attempt.finished, attempt.self_closed = [], False
+        calls[-1].end = attempt.call.start = self._buffer.position
+        self._deliver(calls)

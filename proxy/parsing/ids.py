@@ -1,0 +1,52 @@
+"""Call ids, in the form that a row's template needs on the way back."""
+
+import hashlib
+import re
+import secrets
+import string
+from collections.abc import Iterable
+
+from proxy.dialects.row import Dialect
+
+_ALPHABET = string.ascii_letters + string.digits
+_NINE = re.compile(r"[A-Za-z0-9]{9}")
+NUMBERED = re.compile(r"(.+):([0-9]{1,9})")
+
+
+class CallIds:
+    def __init__(self, row: Dialect, used: Iterable[str] = ()) -> None:
+        self._style = row.ids
+        self._prefix = row.name_prefix[0] if row.name_prefix else ""
+        self._used: set[str] = set()
+        self._numbers: set[int] = set()
+        for call_id in used if row.ids == "numbered" else ():
+            self.reserve(call_id)
+
+    def new(self, name: str, number: int | None = None) -> str:
+        if self._style == "free":
+            return f"call_{secrets.token_hex(12)}"
+        if self._style == "nine":
+            return _nine(secrets.token_bytes(9))
+        if number is None or f"{self._prefix}{name}:{number}" in self._used:
+            number = number or 0
+            while number in self._numbers:
+                number += 1
+        return self.reserve(f"{self._prefix}{name}:{number}")
+
+    def acceptable(self, call_id: str, name: str) -> str:
+        """`call_id`, or if the template would refuse it, the same replacement on every turn."""
+        if self._style == "nine" and not _NINE.fullmatch(call_id):
+            return _nine(hashlib.sha256(call_id.encode(errors="replace")).digest())
+        if self._style == "numbered":
+            return self.reserve(call_id) if NUMBERED.fullmatch(call_id) else self.new(name)
+        return call_id
+
+    def reserve(self, call_id: str) -> str:
+        self._used.add(call_id)
+        if numbered := NUMBERED.fullmatch(call_id):
+            self._numbers.add(int(numbered[2]))
+        return call_id
+
+
+def _nine(entropy: bytes) -> str:
+    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in entropy[:9])

@@ -1,0 +1,70 @@
+"""The one parser: `feed` it raw text, then `finish` it. Each returns events.
+
+machine.py tracks the region, frame.py reads the markup around calls, bodies/ reads the calls, and
+output.py makes the events. All of them pull text from buffer.py.
+"""
+
+import logging
+import traceback
+
+from proxy.dialects.row import Dialect
+from proxy.parsing.buffer import Buffer
+from proxy.parsing.events import Ending, Event, Note
+from proxy.parsing.machine import Machine
+from proxy.parsing.options import Options
+from proxy.parsing.output import Output
+
+MAX_HELD = 16 * 2**20  # characters
+_STEP = 2**16
+
+log = logging.getLogger("chatsieve")
+
+
+class Parser:
+    def __init__(self, row: Dialect, options: Options) -> None:
+        self._buffer = Buffer()
+        self._output = Output(row, options)
+        self._machine = Machine(row, options, self._buffer, self._output).run()
+        self._gave_up = False
+
+    def feed(self, text: str) -> list[Event]:
+        if len(text) > _STEP:  # so that the limit on held text applies however a reply is split
+            steps = range(0, len(text), _STEP)
+            return [event for at in steps for event in self.feed(text[at : at + _STEP])]
+        self._buffer.append(text)
+        return self._advance()
+
+    def finish(self, reason: Ending) -> list[Event]:
+        self._buffer.ending = reason
+        return self._advance()
+
+    def _advance(self) -> list[Event]:
+        buffer, output = self._buffer, self._output
+        try:
+            next(self._machine, None)
+            if buffer.size - buffer.released > MAX_HELD:
+                self._give_up("the held text is over the size limit")
+        except Exception as error:  # a bug must cost one reply its parsing, and nothing else
+            # The error's own message could quote the reply, which is never logged.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            log.error(
+                "parser bug (%s in %s, line %s): the rest of this reply goes out as raw text",
+                type(error).__name__,
+                place.name,
+                place.lineno,
+            )
+            self._give_up("the parser failed")
+        if self._gave_up:
+            start = buffer.released
+            output.text("content", buffer.slice(start, buffer.size), start)
+            buffer.seek(buffer.size)
+            buffer.release()
+        events, output.events = output.events, []
+        return events
+
+    def _give_up(self, reason: str) -> None:
+        self._machine.close()
+        self._gave_up = True
+        self._output.content_is_over = False
+        self._output.break_off(self._buffer.position)
+        self._output.events.append(Note("rejected", reason, self._buffer.released))

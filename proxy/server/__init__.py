@@ -1,0 +1,1 @@
+"""The aiohttp handlers: the relay, the rewriting flow and the admin port."""

@@ -1,0 +1,81 @@
+"""Writes a call the way a row's model would."""
+
+import json
+
+
+def first(spellings):
+    return spellings[0] if spellings else ""
+
+
+def write_call(row, name, arguments):
+    body = BODIES[row.body[0]](row, name, arguments)
+    if row.header_close:
+        return (
+            f"{row.channel_open[0]}{row.call_channel} {row.recipient_open[0]}"
+            f"{row.name_prefix[0]}{name}{row.header_close[0]}{as_json(arguments)}"
+        )
+    if row.call_list:
+        body = f"[{body}]"
+    call = first(row.call_open or row.loose_open) + body + first(row.call_close)
+    return first(row.section_open) + call + first(row.section_close)
+
+
+def as_json(value):
+    return json.dumps(value, ensure_ascii=False)
+
+
+def json_object(row, name, arguments):
+    if row.name_is_key:
+        return as_json({name: arguments})
+    return as_json({row.name_keys[0]: name, row.args_keys[0]: arguments})
+
+
+def name_json(row, name, arguments):
+    number = ":0" if row.ids == "numbered" else ""
+    head = first(row.name_prefix) + name + number + first(row.name_close)
+    closer = "" if first(row.args_close) in row.call_close else first(row.args_close)
+    return head + first(row.args_open) + as_json(arguments) + closer
+
+
+def tagged(row, name, arguments):
+    quote = '"' if row.quoted_names else ""
+    frame = "\n" if row.value_newline else ""
+    text = f"{quote}{name}{quote}{first(row.name_close)}"
+    for key, value in arguments.items():
+        is_text = isinstance(value, str)
+        kind = row.string_type if is_text else "other"
+        attribute = f' {row.type_attribute}="{kind}"' if row.type_attribute else ""
+        text += f"{row.key_open[0]}{quote}{key}{quote}{attribute}{row.key_close[0]}"
+        text += f"{first(row.value_open)}{frame}{value if is_text else as_json(value)}{frame}"
+        text += row.value_close[0]
+    return text
+
+
+def literal(row, name, arguments):
+    def raw(value):
+        if isinstance(value, str):
+            return row.raw_quote[0] + value + row.raw_quote[0]
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{raw(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return "[" + ",".join(map(raw, value)) + "]"
+        return as_json(value)
+
+    if row.raw_quote:
+        return first(row.name_prefix) + name + raw(arguments)
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+
+BODIES = {"json-object": json_object, "name-json": name_json, "tagged": tagged, "literal": literal}
+
+
+def markers_of(row):
+    skipped = ("body", "models", "think_models", "content_models", "think_switches")
+    return sorted(
+        {
+            item
+            for field, value in vars(row).items()
+            if isinstance(value, tuple) and field not in skipped and not field.endswith("_keys")
+            for item in value
+        }
+    )

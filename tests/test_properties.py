@@ -1,0 +1,141 @@
+"""Seeded properties of the parser, for every row."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.parsing.events import CallEnd, Text
+from proxy.parsing.result import regions_of
+from tests.support.formats import markers_of, write_call
+from tests.support.parse import TABLE, canonical, cut_at, events_of, parse
+
+each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+TOOLS = {"f": {"properties": {"a": {"type": "string"}, "n": {"type": "integer"}}}}
+SCRAPS = [*"\n `{}[]()\"':,=\\<f1é", "```", "\n```\n", "a", "Ω", '"name"', '"arguments"', "true"]
+TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+
+
+def splits(data, text):
+    return cut_at(text, data.draw(st.lists(st.integers(0, len(text)), max_size=12)))
+
+
+def soup(row):
+    """Markers, scraps, whole calls and parts of calls, in any order."""
+    call = write_call(row, "f", {"a": "Ω", "n": 1})
+    parts = st.integers(0, len(call)).flatmap(lambda at: st.sampled_from([call[:at], call[at:]]))
+    pieces = st.sampled_from(markers_of(row)) | st.sampled_from(SCRAPS) | parts | st.just(call)
+    return st.lists(pieces, max_size=14).map("".join)
+
+
+conditions = st.fixed_dictionaries(
+    {
+        "finish": st.sampled_from(["stop", "length", "error"]),
+        "starts_in": st.sampled_from(["think", "content"]),
+        "tools": st.sampled_from([TOOLS, TOOLS, {}]),
+        "stream_arguments": st.booleans(),
+        "json_mode": st.booleans(),
+    }
+)
+
+
+@each_row
+@settings(max_examples=60)
+@given(st.data(), conditions)
+def test_splits_do_not_matter(row, data, options):
+    raw = data.draw(soup(row))
+    whole = parse(row.name, [raw], **options)
+    assert parse(row.name, raw, **options) == whole
+    assert parse(row.name, splits(data, raw), **options) == whole
+    if not options["stream_arguments"]:
+        assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
+
+
+@each_row
+@settings(max_examples=60)
+@given(st.data(), conditions)
+def test_nothing_is_lost_or_said_twice(row, data, options):
+    raw = data.draw(soup(row))
+    options |= {"json_mode": False, "stream_arguments": False}
+    events = events_of(row.name, splits(data, raw), **options)
+    position = 0
+    for event in events:
+        if isinstance(event, Text) and event.text.strip():
+            assert raw[event.start : event.start + len(event.text)] == event.text
+            assert event.start >= position
+            position = event.start + len(event.text)
+    stretches = regions_of(raw, events)
+    assert "".join(text for _, text in stretches) == raw
+    # Only a section's filler, a header or a repeated draft may take a word with it.
+    has_filler = row.section_open and not row.section_holds_one_call
+    has_calls = any(isinstance(event, CallEnd) for event in events)
+    if not row.header_close and not has_filler and not has_calls:
+        assert not any("Ω" in text for kind, text in stretches if kind == "markup")
+
+
+@each_row
+@settings(max_examples=15)
+@given(st.text(st.characters()), conditions)
+def test_text_without_markup_only_loses_its_outer_space(row, text, options):
+    text = "".join(char for char in text if char not in "<[{`" and char.lower() not in "ft")
+    options |= {"starts_in": "content"}
+    assert parse(row.name, text, **options) == (None, text.strip() or None, [])
+
+
+def values(row):
+    """Values that the format can tell apart: raw text cannot hold the tags that would end it."""
+    ends = {"tagged": row.value_close + row.key_open, "literal": row.raw_quote}.get(row.body[0], ())
+    pieces = st.sampled_from(markers_of(row) + SCRAPS) | st.text(max_size=5)
+    texts = st.lists(pieces, max_size=8).map("".join)
+    texts = texts.filter(lambda text: not any(end in text for end in ends))
+    numbers = st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+    return st.recursive(
+        texts | numbers | st.booleans() | st.none(),
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+        max_leaves=6,
+    )
+
+
+KEYS = st.sampled_from(["path", "new_text", "dry-run", "name", "arguments", "n2"])
+
+
+@each_row
+@settings(max_examples=40)
+@given(st.data(), st.booleans())
+def test_round_trip(row, data, stream_arguments):
+    arguments = data.draw(st.dictionaries(KEYS, values(row), max_size=4))
+    properties = {
+        key: {"type": "null" if value is None else TYPES.get(type(value), "object")}
+        for key, value in arguments.items()
+    }
+    raw = write_call(row, "fs.write-file", arguments)
+    reasoning, content, calls = parse(
+        row.name,
+        splits(data, raw),
+        tools={"fs.write-file": {"properties": properties}},
+        stream_arguments=stream_arguments,
+    )
+    assert (reasoning, content) == (None, None)
+    assert [(name, canonical(json.loads(text))) for name, text in calls] == [
+        ("fs.write-file", canonical(arguments))
+    ]
+
+
+@each_row
+@pytest.mark.parametrize("finish", ["length", "error"])
+@pytest.mark.parametrize("stream_arguments", [False, True])
+def test_a_cut_call_is_never_completed(row, finish, stream_arguments):
+    arguments = {"a": "x}", "n": 12, "more": [{"b": 1}]}
+    raw = write_call(row, "f", arguments)
+    for at in range(len(raw)):
+        _, content, calls = parse(
+            row.name, raw[:at], finish, tools=TOOLS, stream_arguments=stream_arguments
+        )
+        for _, text in calls:
+            try:
+                assert json.loads(text) == arguments
+            except ValueError:
+                assert stream_arguments
+        if not calls and (finish == "error" or "x}" in raw[:at]):
+            assert (content or "") == raw[:at].strip()

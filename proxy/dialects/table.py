@@ -87,7 +87,7 @@ class Table:
         elif "extends" in given:
             raise BadRow(name, "extends", f"there is no dialect {base!r}")
         else:
-            row = Dialect(name, **{"body": ()} | fields)
+            row = dataclasses.replace(Dialect(name, ()), **fields)
         _check(row)
         self.rows[name] = row
 

@@ -27,6 +27,10 @@ class Parser:
         self._machine = Machine(row, options, self._buffer, self._output).run()
         self._gave_up = False
 
+    @property
+    def calls(self) -> int:
+        return self._output.calls_sent
+
     def feed(self, text: str) -> list[Event]:
         if len(text) > _STEP:  # so that the limit on held text applies however a reply is split
             steps = range(0, len(text), _STEP)

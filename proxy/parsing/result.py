@@ -36,6 +36,8 @@ def assemble(events: Iterable[Event]) -> Result:
             result.calls[-1].arguments, arguments = "".join(arguments), []
         else:
             result.notes.append(event)
+    if arguments:  # a call that is still being streamed
+        result.calls[-1].arguments = "".join(arguments)
     result.reasoning = "".join(regions["think"]) or None
     result.content = "".join(regions["content"]) or None
     return result

@@ -15,7 +15,9 @@ _SYNONYMS = {
     "str": "string", "text": "string", "int": "integer", "float": "number", "double": "number",
     "bool": "boolean", "dict": "object", "list": "array",
 }  # fmt: skip
-_KIND_BY_FIRST = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "{": "object", "[": "array"}  # fmt: skip
+_KIND_BY_FIRST = {
+    '"': "string", "t": "boolean", "f": "boolean", "n": "null", "{": "object", "[": "array",
+}  # fmt: skip
 
 
 def kind_of(text: str) -> str:

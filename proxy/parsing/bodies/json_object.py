@@ -77,7 +77,8 @@ class _Members:
         declared = ToolSchema(attempt.tools.get(attempt.call.name)).properties
         for key in rest:
             if self._holds_arguments(key):
-                return attempt.write_json_arguments(rest[key])
+                attempt.write_json_arguments(rest[key])
+                return
         if rest.get("type") == '"function"' and "type" not in declared:
             rest = {key: rest[key] for key in rest if key not in _ENVELOPE_KEYS}
         if not row.flat_arguments and not rest.keys() <= set(_ENVELOPE_KEYS):
@@ -85,7 +86,6 @@ class _Members:
         if row.flat_arguments:
             pairs = (f"{json.dumps(key, ensure_ascii=False)}: {rest[key]}" for key in rest)
             attempt.write(", ".join(pairs))
-        return None
 
     def _holds_arguments(self, key: str) -> bool:
         attempt, row = self._attempt, self._attempt.row

@@ -1,0 +1,1 @@
+"""Chat Completions: what a request asks for, and the reply rewritten in place."""

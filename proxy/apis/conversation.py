@@ -1,0 +1,133 @@
+"""Builds chat messages that strict templates accept: one system message, first; no role twice.
+
+A message is only ever joined to the one before it, so a later turn never changes how an earlier
+one is written, and the upstream's prompt cache holds.
+"""
+
+import re
+
+from proxy.apis.errors import bad_field
+from proxy.jsonio import Json
+
+Part = str | Json  # text, or an image_url part
+
+_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
+
+
+def image(url: str) -> Part:
+    """The upstream would fetch a web address, so only inline data is passed to it."""
+    if url.startswith("data:"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return f"[An image was left out, because addresses are not fetched: {url}]"
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
+    schema = parameters or {"type": "object", "properties": {}}
+    function = {"name": name, "description": description or "", "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def tool_fields(tools: list[Json], any_given: bool, choice: str | Json | None) -> Json:
+    """A chat request's `tools` and `tool_choice`."""
+    if any_given and not tools:
+        raise bad_field("tools", "holds only tools that the vendor runs, such as web search")
+    if not tools:
+        if choice not in (None, "auto", "none"):
+            raise bad_field("tool_choice", "forces a call, but no tools are given")
+        return {}
+    names = [tool["function"]["name"] for tool in tools]
+    if (
+        isinstance(choice, dict)
+        and "function" in choice
+        and choice["function"]["name"] not in names
+    ):
+        raise bad_field("tool_choice", "names a tool that is not in tools")
+    return {"tools": tools} | ({"tool_choice": choice} if choice else {})
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self._system: list[str] = []
+        self._turns: list[Json] = []
+        self._open_calls: set[str] = set()
+        # Nothing may stand between a call and its results, so these wait for the last result.
+        self._waiting_notes: list[Part] = []
+        self._waiting_parts: list[Part] = []
+
+    def system(self, text: str) -> None:
+        text = _BILLING_LINE.sub("", text)
+        if not text.strip() or text in self._system:
+            return
+        if not self._turns:
+            self._system.append(text)
+        elif self._open_calls:
+            self._waiting_notes.append(text)
+        elif self._turns[-1]["role"] == "tool":
+            # As a user turn it would make templates drop this round's reasoning.
+            self._turns[-1]["parts"].append(text)
+        else:
+            self._turn("user")["parts"].append(text)
+
+    def user(self, parts: list[Part]) -> None:
+        if self._open_calls:
+            self._waiting_parts += parts
+        elif parts:
+            self._turn("user")["parts"] += parts
+
+    def assistant(self, text: str = "", reasoning: str = "") -> None:
+        turn = self._assistant_turn()
+        turn["text"] += text
+        if reasoning:
+            turn["reasoning_content"] = turn.get("reasoning_content", "") + reasoning
+
+    def call(self, call_id: str, name: str, arguments: str) -> None:
+        function = {"name": name, "arguments": arguments}
+        calls = self._assistant_turn().setdefault("tool_calls", [])
+        calls.append({"id": call_id, "type": "function", "function": function})
+        self._open_calls.add(call_id)
+
+    def result(self, call_id: str, parts: list[Part]) -> None:
+        # Templates take only text in a result, so its images follow as the user's.
+        images = [part for part in parts if isinstance(part, dict)]
+        texts = [part if isinstance(part, str) else "[The image follows.]" for part in parts]
+        self._turns.append({"role": "tool", "tool_call_id": call_id, "parts": texts})
+        self._waiting_parts += images
+        self._open_calls.discard(call_id)
+        if not self._open_calls:
+            self._end_round()
+
+    def messages(self) -> list[Json]:
+        self._end_round()
+        system = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        if not self._turns:
+            return system
+        return system + [_message(turn) for turn in self._turns]
+
+    def _assistant_turn(self) -> Json:
+        if self._waiting_parts or (self._turns and self._turns[-1]["role"] != "assistant"):
+            self._end_round()
+        turn = self._turn("assistant")
+        turn.setdefault("text", "")
+        return turn
+
+    def _end_round(self) -> None:
+        self._open_calls.clear()
+        notes, parts = self._waiting_notes, self._waiting_parts
+        self._waiting_notes, self._waiting_parts = [], []
+        for note in notes:
+            self.system(str(note))
+        self.user(parts)
+
+    def _turn(self, role: str) -> Json:
+        if not self._turns or self._turns[-1]["role"] != role:
+            self._turns.append({"role": role, "parts": []})
+        return self._turns[-1]
+
+
+def _message(turn: Json) -> Json:
+    message = {key: value for key, value in turn.items() if key not in ("parts", "text")}
+    parts = turn["parts"]
+    if all(isinstance(part, str) for part in parts):
+        return message | {"content": turn.get("text") or "\n\n".join(parts)}
+    typed = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    return message | {"content": typed}

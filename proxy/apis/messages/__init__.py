@@ -1,0 +1,1 @@
+"""Anthropic's Messages API, answered through chat completions."""

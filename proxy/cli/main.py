@@ -1,0 +1,57 @@
+"""The `chatsieve` command."""
+
+import logging
+import sys
+
+import click
+
+from proxy.cli import config
+from proxy.cli.demo import demo
+from proxy.cli.dialects import dialects
+from proxy.cli.doctor import doctor
+from proxy.cli.options import with_options
+from proxy.cli.parse import parse
+from proxy.server.run import CannotListen, run, serve
+
+
+@with_options()
+@click.group(
+    invoke_without_command=True,
+    commands=[demo, dialects, doctor, parse],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="chatsieve")
+@click.pass_context
+def chatsieve(context: click.Context, /, **options: object) -> None:
+    """Turn a local model's raw text into reasoning, content and tool calls.
+
+    With no command, serve as a proxy in front of `llama-server --skip-chat-parsing` or vLLM.
+    Each option is also a CHATSIEVE_* variable and a key of the config file.
+    """
+    if context.invoked_subcommand is None:
+        settings, table = config.load(context)
+        logging.getLogger("chatsieve").setLevel("DEBUG" if settings.verbose else "INFO")
+        run(serve(settings, table))
+
+
+def _without_request_bytes(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a malformed request in its error, keys and all."""
+    error = record.exc_info[1] if record.exc_info else None
+    if error and type(error).__module__ == "aiohttp.http_exceptions":
+        record.msg, record.args = "refused a malformed request (%s)", (type(error).__name__,)
+        record.exc_info = None
+    return True
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
+    try:
+        sys.exit(chatsieve(prog_name="chatsieve", standalone_mode=False))
+    except click.ClickException as error:
+        click.echo(f"chatsieve: {' '.join(error.format_message().split())}", err=True)
+        sys.exit(error.exit_code)
+    except CannotListen as error:
+        sys.exit(f"chatsieve: {error}")
+    except click.Abort:
+        sys.exit(130)

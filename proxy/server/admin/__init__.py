@@ -1,0 +1,1 @@
+"""The admin port: the inspector, metrics and health."""

@@ -1,0 +1,61 @@
+"""Prometheus metrics. Every label value comes from the table or the code, never from a client."""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from proxy.apis.choice import ChoiceReader
+from proxy.parsing.events import CallEnd, Event, Note
+from proxy.server.exchange import Exchange
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"chatsieve_{name}_total", meaning, labels, registry=registry)
+
+        self._requests = counter("requests", "Chat requests that have ended.", "api", "dialect")
+        self._errors = counter("upstream_errors", "Requests that the upstream failed.", "kind")
+        self._calls = counter("tool_calls", "Complete calls that were parsed.", "dialect")
+        self._notes = {
+            "repair": counter("repairs", "Repairs made to calls.", "dialect"),
+            "rejected": counter("rejected_calls", "Call markup that was no call.", "dialect"),
+        }
+        self._active: set[Exchange] = set()
+        self._silent: set[Exchange] = set()
+        streams = Gauge("chatsieve_active_streams", "Replies being rewritten.", registry=registry)
+        streams.set_function(lambda: len(self._active))
+        self._first_token = Histogram(
+            "chatsieve_time_to_first_token_seconds",
+            "From a request to its reply's first text.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+
+    def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
+        if exchange not in self._active:
+            self._active.add(exchange)
+            self._silent.add(exchange)
+
+    def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
+        if text and exchange in self._silent:
+            self._silent.remove(exchange)
+            self._first_token.observe(time.monotonic() - exchange.started)
+        for event in events:
+            if isinstance(event, CallEnd) and event.complete:
+                self._calls.labels(reader.recipe.dialect).inc()
+            elif isinstance(event, Note) and event.kind in self._notes:
+                self._notes[event.kind].labels(reader.recipe.dialect).inc()
+
+    def ended(self, exchange: Exchange) -> None:
+        self._active.discard(exchange)
+        self._silent.discard(exchange)
+        dialect = exchange.readers[0].recipe.dialect if exchange.readers else "none"
+        self._requests.labels(exchange.api, dialect).inc()
+        if exchange.upstream_error:
+            self._errors.labels(exchange.upstream_error).inc()

@@ -1,0 +1,105 @@
+"""The main port: which requests are rewritten, and which are only relayed."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+
+from proxy.apis.errors import ApiError
+from proxy.apis.messages.request import API as MESSAGES
+from proxy.apis.responses.request import API as RESPONSES
+from proxy.dialects.table import Table
+from proxy.jsonio import dumps, load_object
+from proxy.server import headers, relay
+from proxy.server.cors import Cors
+from proxy.server.exchange import Observer
+from proxy.server.flow import Flow
+from proxy.settings import Settings
+from proxy.upstream import aliases
+from proxy.upstream.client import Client
+from proxy.upstream.planner import Planner
+
+log = logging.getLogger("chatsieve")
+
+_OTHER_APIS = re.compile(
+    r"(?P<prefix>.*?)(?:/v1/(?P<messages>messages)(?P<count>/count_tokens)?|(?:/v1)?/responses)"
+)
+
+
+class Proxy:
+    def __init__(self, settings: Settings, table: Table, observers: list[Observer]) -> None:
+        self.handlers: set[asyncio.Task[Any]] = set()
+        self.client = Client(settings)
+        self._settings = settings
+        self._planner = Planner(settings, table, self.client)
+        self._flow = Flow(settings, self.client, self._planner, observers)
+        self._cors = Cors(settings.cors_origin)
+
+    def application(self) -> web.Application:
+        app = web.Application()
+        app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
+        app.on_response_prepare.extend([headers.remove_additions, self._cors.mark])
+        return app
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task
+        self.handlers.add(task)
+        other = (
+            _OTHER_APIS.fullmatch(request.rel_url.raw_path) if request.method == "POST" else None
+        )
+        try:
+            return await self._route(request, other)
+        except ApiError as error:
+            if error.code in ("upstream_unreachable", "upstream_broke_off"):
+                log.warning(error.message)
+            body = error.anthropic() if other and other["messages"] else error.openai()
+            return web.Response(
+                status=error.status, body=dumps(body), content_type="application/json"
+            )
+        except ConnectionError:
+            return web.Response(status=499)  # the client has left
+        finally:
+            self.handlers.discard(task)
+
+    async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
+        if request.method == "POST" and request.path.endswith("chat/completions"):
+            return await self._flow.chat(request)
+        if other:
+            api = MESSAGES if other["messages"] else RESPONSES
+            if api.name not in self._settings.api:
+                self._planner.warn_once(
+                    f"/v1/{api.name} is forwarded untouched; --api {api.name} makes it parsed"
+                )
+            elif other["count"]:
+                return await self._flow.count_tokens(request, api)
+            else:
+                path = f"{other['prefix']}/v1/chat/completions"
+                return await self._flow.translated(request, api, path)
+        if (preflight := self._cors.preflight(request)) is not None:
+            return preflight
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            return await relay.tunnel(self.client, request)
+        is_listing = request.method == "GET" and request.path in ("/v1/models", "/models")
+        if is_listing and self._settings.aliases:
+            return await self._models(request)
+        return await relay.forward(self.client, request)
+
+    async def _models(self, request: web.Request) -> web.StreamResponse:
+        sent = headers.for_readable_reply(request)
+        upstream = await self.client.send("GET", relay.target(request), sent, None, decompress=True)
+        with contextlib.closing(upstream):
+            try:
+                body = await upstream.read()
+            except aiohttp.ClientError:
+                raise ApiError(502, "the upstream's list of models broke off") from None
+        if upstream.status == 200 and (listing := load_object(body)):
+            body = dumps(aliases.listed(listing, self._settings.aliases))
+        response = headers.mirror(upstream, new_body=True)
+        await response.prepare(request)
+        await response.write_eof(body)
+        return response

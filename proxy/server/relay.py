@@ -1,0 +1,86 @@
+"""Forwarding, untouched: bytes both ways, and WebSocket messages."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+from aiohttp import WSMsgType, web
+
+from proxy.server import headers
+from proxy.upstream.client import Client, unread
+
+_Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
+_HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
+
+
+def target(request: web.Request) -> str:
+    """The path and query as the client wrote them. The host of an absolute URL is ignored."""
+    raw = request.raw_path
+    return raw if raw.startswith("/") else request.rel_url.raw_path_qs
+
+
+async def forward(
+    client: Client, request: web.Request, body: bytes | None = None
+) -> web.StreamResponse:
+    """`body` is the request's, if it has been read already."""
+    data = body if body is not None else request.content if request.body_exists else None
+    sent = headers.for_upstream(request)
+    upstream = await client.retrying(
+        lambda: client.send(request.method, target(request), sent, data, decompress=False),
+        while_loading=False,
+    )
+    with contextlib.closing(upstream):
+        return await copy(request, upstream, headers.mirror(upstream))
+
+
+async def copy(
+    request: web.Request, upstream: aiohttp.ClientResponse, response: web.StreamResponse
+) -> web.StreamResponse:
+    await response.prepare(request)
+    while True:
+        try:
+            data = await upstream.content.readany()
+        except aiohttp.ClientError:
+            await response.write(unread(upstream))
+            cut_off(request)
+            return response
+        if not data:
+            return response
+        await response.write(data)
+
+
+def cut_off(request: web.Request) -> None:
+    """A body that broke off must not reach the client looking whole."""
+    if request.transport:
+        request.transport.close()
+
+
+async def tunnel(client: Client, request: web.Request) -> web.StreamResponse:
+    offered = request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
+    sent = headers.for_upstream(request, *_HANDSHAKE)
+    upstream = await client.open_websocket(target(request), sent, offered)
+    if upstream is None:  # aiohttp keeps no body of a refusal, so ask for it plainly
+        return await forward(client, request)
+    agreed = [upstream.protocol] if upstream.protocol else []
+    downstream = web.WebSocketResponse(protocols=agreed, autoping=False, max_msg_size=0)
+    async with upstream:
+        await downstream.prepare(request)
+        await asyncio.gather(_pump(downstream, upstream), _pump(upstream, downstream))
+    return downstream
+
+
+async def _pump(source: _Socket, sink: _Socket) -> None:
+    with contextlib.suppress(ConnectionError):
+        while True:
+            message = await source.receive()
+            if message.type is WSMsgType.TEXT:
+                await sink.send_str(message.data)
+            elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
+                await sink.send_frame(bytes(message.data), message.type)
+            elif message.type is WSMsgType.CLOSE:
+                code = message.data or aiohttp.WSCloseCode.OK
+                await sink.close(code=code, message=(message.extra or "").encode())
+                return
+            else:
+                break
+    await sink.close(code=aiohttp.WSCloseCode.GOING_AWAY)

@@ -1,0 +1,195 @@
+"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+import aiohttp
+from aiohttp.connector import Connection
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.apis.errors import ApiError
+from proxy.jsonio import Json, dumps, load_object
+from proxy.settings import Settings
+
+MAX_HEADER = 2**16
+_CONNECT_TIMEOUT = 3
+_PROBE_CONNECT_TIMEOUT = 1
+_REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
+_IDLE_TIMEOUT = 3.5  # both engines close an idle connection after 5 s
+_READ_BUFFER = 2**16
+
+
+class Unreachable(ApiError):
+    """No request was sent, so generation cannot have begun."""
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Json
+    # The connection, if it was left open. It closes early when the upstream exits.
+    witness: asyncio.BaseTransport | None
+
+
+class _WitnessedResponse(aiohttp.ClientResponse):
+    transport: asyncio.BaseTransport | None = None
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        self.transport = connection.transport
+        return await super().start(connection)
+
+
+class Client:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._base = settings.upstream.rstrip("/")
+        self.address = settings.upstream_socket or self._base
+        self._connect_errors: tuple[type[Exception], ...] = (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        )
+        # A client's request gets a connection of its own. When a reused one is reset there is no
+        # telling whether generation began, and llama-server closes after a stream unannounced.
+        self._single_use = self._session(force_close=True)
+        self._pooled = self._session(keepalive_timeout=_IDLE_TIMEOUT)
+
+    @property
+    def _errors(self) -> tuple[type[Exception], ...]:
+        return (aiohttp.ClientError, OSError, *self._connect_errors)
+
+    async def close(self) -> None:
+        await self._single_use.close()
+        await self._pooled.close()
+
+    async def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: Any, decompress: bool
+    ) -> aiohttp.ClientResponse:
+        """`target` is a path and query, already escaped."""
+        try:
+            return await self._single_use.request(
+                method,
+                self._url(target),
+                headers=self._headers(headers),
+                data=body,
+                allow_redirects=False,
+                auto_decompress=decompress,
+            )
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    async def open_websocket(
+        self, target: str, headers: Mapping[str, str], protocols: list[str]
+    ) -> aiohttp.ClientWebSocketResponse | None:
+        """None if the upstream declines the upgrade."""
+        try:
+            return await self._single_use.ws_connect(
+                self._url(target),
+                headers=self._headers(headers),
+                protocols=protocols,
+                autoping=False,
+                max_msg_size=0,
+            )
+        except aiohttp.WSServerHandshakeError:
+            return None
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    async def ask(
+        self, target: str, headers: Mapping[str, str], body: Json | None, patience: float
+    ) -> Answer:
+        """One small JSON exchange. Raises TimeoutError after `patience` seconds, or ApiError."""
+        session = self._pooled if body is None else self._single_use
+        try:
+            async with (
+                asyncio.timeout(patience),
+                session.request(
+                    "GET" if body is None else "POST",
+                    self._url(target),
+                    headers=self._headers({**headers, "Content-Type": "application/json"}),
+                    data=None if body is None else dumps(body),
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(connect=_PROBE_CONNECT_TIMEOUT),
+                ) as response,
+            ):
+                data = await response.read()
+        except self._errors as error:
+            if type(error) is TimeoutError:
+                raise
+            raise self._failure(error) from None
+        assert isinstance(response, _WitnessedResponse)
+        is_open = response.transport and not response.transport.is_closing()
+        return Answer(
+            response.status, load_object(data) or {}, response.transport if is_open else None
+        )
+
+    async def retrying(
+        self, attempt: Callable[[], Awaitable[aiohttp.ClientResponse]], while_loading: bool
+    ) -> aiohttp.ClientResponse:
+        """Tries again only after a refused connection or, with `while_loading`, a 503."""
+        deadline = time.monotonic() + _REFUSALS_END_AFTER
+        for retry in range(self._settings.retries):
+            pause = min(0.25 * 2 ** min(retry, 2), 1)
+            try:
+                response = await attempt()
+                if not (while_loading and response.status == 503):
+                    return response
+                response.close()
+            except Unreachable:
+                if time.monotonic() + pause > deadline:
+                    raise
+            await asyncio.sleep(pause)
+        return await attempt()
+
+    def _url(self, target: str) -> URL:
+        # The slash ends the upstream's authority, whatever the target holds.
+        return URL(f"{self._base}/{target.removeprefix('/')}", encoded=True)
+
+    def _headers(self, given: Mapping[str, str]) -> CIMultiDict[str]:
+        headers = CIMultiDict(given)
+        headers.update(self._settings.upstream_headers)
+        return headers
+
+    def _failure(self, error: Exception) -> ApiError:
+        # aiohttp's own messages can hold the request's URL and headers, so they are not used.
+        reason = getattr(getattr(error, "os_error", error), "strerror", None)
+        reason = reason or type(error).__name__
+        if isinstance(error, self._connect_errors):
+            message = f"cannot reach the upstream at {self.address}: {reason}"
+            return Unreachable(502, message, "upstream_unreachable")
+        message = f"the upstream at {self.address} gave no valid reply: {reason}"
+        return ApiError(502, message, "upstream_broke_off")
+
+    def _session(self, **pooling: Any) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=self._connector(limit=0, **pooling),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            response_class=_WitnessedResponse,
+            read_bufsize=_READ_BUFFER,
+            max_line_size=MAX_HEADER,
+            max_field_size=MAX_HEADER,
+        )
+
+    def _connector(self, **options: Any) -> aiohttp.BaseConnector:
+        settings = self._settings
+        if settings.upstream_socket:
+            return aiohttp.UnixConnector(settings.upstream_socket, **options)
+        if settings.upstream_ca:
+            options["ssl"] = ssl.create_default_context(cafile=settings.upstream_ca)
+        if not settings.upstream_proxy:
+            return aiohttp.TCPConnector(**options)
+        import aiohttp_socks as socks
+
+        self._connect_errors += (socks.ProxyError, socks.ProxyConnectionError)
+        self._connect_errors += (socks.ProxyTimeoutError,)
+        return socks.ProxyConnector.from_url(settings.upstream_proxy, **options)
+
+
+def unread(response: aiohttp.ClientResponse) -> bytes:
+    """What arrived before a stream broke. aiohttp raises ahead of it, and has no public way in."""
+    return b"".join(getattr(response.content, "_buffer", ()))

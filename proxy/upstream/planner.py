@@ -1,0 +1,202 @@
+"""Decides what goes upstream for a chat request, and how its reply is to be read."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from proxy.apis.chat import request as chat
+from proxy.apis.choice import ChoiceReader, Recipe
+from proxy.dialects.row import Dialect, Region
+from proxy.dialects.table import Table, default_start
+from proxy.jsonio import Json
+from proxy.parsing.options import Options
+from proxy.settings import Settings
+from proxy.upstream import adapt, aliases, history, prompted
+from proxy.upstream.cache import MAX_ENTRIES
+from proxy.upstream.client import Client
+from proxy.upstream.grammar import Reasoning
+from proxy.upstream.probes import Probes, new_cache
+from proxy.upstream.survey import Backend, Credentials, Survey
+
+log = logging.getLogger("chatsieve")
+
+
+class Choice(NamedTuple):
+    row: Dialect | None
+    why: str
+    prompted: bool = False
+
+
+@dataclass
+class Plan:
+    asked: Json  # what the client wants, in today's terms
+    sent: Json
+    backend: Backend
+    probes: Probes
+    choice: Choice
+    prompt_tail: str | None = None
+    parses_itself: bool = False
+    has_control_markers: bool = False
+    # The request was changed for this dialect, so its reply is parsed whatever model it names.
+    is_binding: bool = False
+
+
+class Planner:
+    def __init__(self, settings: Settings, table: Table, client: Client) -> None:
+        self._settings = settings
+        self._table = table
+        self._client = client
+        self._survey = Survey(client)
+        self._probe_cache = new_cache()
+        self._reasons_itself: dict[tuple[str, str], None] = {}
+        self._warned: set[str] = set()
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
+
+    async def backend(self, request: Json, credentials: Credentials) -> Backend:
+        model = aliases.resolve(request, self._settings.aliases).get("model")
+        return await self._survey.backend(model if isinstance(model, str) else "", credentials)
+
+    def passes_filter(self, backend: Backend) -> bool:
+        names = [backend.model, backend.requested] if backend.front else [backend.model]
+        return any(map(self._settings.passes_filter, names))
+
+    async def plan(self, request: Json, credentials: Credentials, translated: bool) -> Plan:
+        backend = await self.backend(request, credentials)
+        request = aliases.resolve(request, self._settings.aliases)
+        probes = Probes(self._client, self._probe_cache, backend, credentials)
+        passes = self.passes_filter(backend)
+        choice = await self._choose(backend, probes) if passes else Choice(None, "")
+        plan = Plan(chat.from_legacy(request), request, backend, probes, choice)
+        if choice.row or translated:
+            plan.sent = await self._adapt(plan, translated)
+            plan.is_binding = translated or plan.sent != request
+        return plan
+
+    def recipe(self, plan: Plan, reply_model: str) -> Recipe | None:
+        """None leaves the reply untouched."""
+        settings, choice = self._settings, plan.choice
+        model = reply_model or plan.backend.model
+        if not plan.is_binding:
+            if not settings.passes_filter(model):
+                return None
+            if plan.backend.engine == "unknown" or not choice.row:
+                choice = self._configured([model]) or self._by_name([model])
+            if not choice.row:
+                return None
+        row = choice.row
+        if row and plan.backend.eos_token.strip() not in ("", *row.stops):
+            row = replace(row, stops=(*row.stops, plan.backend.eos_token.strip()))
+        asked = plan.asked
+        upstream_splits = self._upstream_splits(plan, model)
+        options = Options(
+            starts_in="content" if upstream_splits or not row else self._start(plan, row, model),
+            tools=chat.offered_tools(asked),
+            used_ids=(*chat.earlier_call_ids(asked), *chat.earlier_call_ids(plan.sent)),
+            one_call=asked.get("parallel_tool_calls") is False,
+            json_mode=chat.answer_schema(asked) is not None,
+            stream_arguments=settings.stream_arguments and bool(asked.get("stream")),
+        )
+        continues = plan.sent.get("continue_final_message")
+        prefill = len(chat.text_of(chat.last_message(asked).get("content"))) if continues else 0
+        trusts_prompt = settings.starts_in == "auto" and not upstream_splits
+        return Recipe(model, row, choice.why, options, trusts_prompt, prefill)
+
+    def learn(self, plan: Plan, reader: ChoiceReader) -> None:
+        """What a finished choice shows about the upstream."""
+        row = reader.recipe.row
+        if reader.upstream_reasoned:
+            self._reasons_itself[plan.backend.identity, reader.recipe.model] = None
+            if len(self._reasons_itself) > MAX_ENTRIES:
+                del self._reasons_itself[next(iter(self._reasons_itself))]
+        # With --special, a reply that the model ended itself ends in its stop token.
+        ended_itself = reader.finish_reason == "stop" and not plan.asked.get("stop")
+        may_hide = plan.has_control_markers and ended_itself
+        if row and may_hide and not reader.last_text.rstrip().endswith(row.stops):
+            self.warn_once(
+                f"llama-server hides the markers of the dialect {row.name}, so calls cannot "
+                "be read: start it with --special"
+            )
+
+    async def _choose(self, backend: Backend, probes: Probes) -> Choice:
+        if configured := self._configured(backend.names):
+            return configured
+        by_name = self._by_name(backend.names)
+        rows = await probes.fitting_rows(self._table)
+        if not rows:
+            return by_name
+        if len(rows) > 1 and by_name.row in rows:
+            return Choice(by_name.row, "the template's call fits, and so does the model's name")
+        return Choice(rows[0], "it reads back the call that the model's template writes")
+
+    def _configured(self, names: list[str]) -> Choice | None:
+        settings, table = self._settings, self._table
+        if any(map(settings.prompts_tools, names)):
+            return Choice(table.named("generic"), "--prompted-tools names the model", prompted=True)
+        for name in names:
+            if row := table.mapped(name):
+                return Choice(row, "the config file maps the model to it")
+        if settings.dialect != "auto":
+            return Choice(table.named(settings.dialect), "--dialect names it")
+        return None
+
+    def _by_name(self, names: list[str]) -> Choice:
+        for name in names:
+            if row := self._table.for_model(name):
+                return Choice(row, "the model's name matches it")
+        return Choice(None, "neither the template nor the name matches a row")
+
+    async def _adapt(self, plan: Plan, translated: bool) -> Json:
+        backend, probes, row = plan.backend, plan.probes, plan.choice.row
+        is_vllm = backend.engine == "vllm"
+        request = adapt.for_translation(plan.asked, backend, row) if translated else plan.asked
+        if row and plan.choice.prompted:
+            request = prompted.as_text(request, row)
+        elif "messages" in request:
+            request = request | {"messages": history.mend(request["messages"], row, is_vllm)}
+        if not row or backend.engine == "unknown":
+            return request
+        forces = chat.forced_tools(request) or chat.answer_schema(request)
+        guesses = self._settings.starts_in == "auto" and bool(row.think_close)
+        # vLLM returns the real prompt with its reply, which is too late only for a grammar.
+        if (guesses and (forces or not is_vllm)) or (translated and "reasoning_effort" in request):
+            plan.prompt_tail = await probes.prompt_tail(request)
+            if plan.prompt_tail is None and translated:
+                # Agents always send an effort, and some templates refuse levels that they lack.
+                plain = adapt.without_effort(request)
+                plan.prompt_tail = await probes.prompt_tail(plain)
+                request = request if plan.prompt_tail is None else plain
+        plan.parses_itself = bool(await probes.parses_itself())
+        if not (is_vllm or plan.parses_itself):
+            found = await probes.has_control_markers(row)
+            plan.has_control_markers = row.special if found is None else found
+        situation = adapt.Situation(
+            row,
+            self._reasoning(plan, row),
+            self._upstream_splits(plan, backend.model) if is_vllm else plan.parses_itself,
+            self.warn_once,
+        )
+        if is_vllm:
+            return adapt.for_vllm(request, situation, wants_prompt=guesses)
+        return adapt.for_llama_server(request, situation)
+
+    def _upstream_splits(self, plan: Plan, model: str) -> bool:
+        """Whether the upstream takes the reasoning out of this model's text itself."""
+        return plan.parses_itself or (plan.backend.identity, model) in self._reasons_itself
+
+    def _start(self, plan: Plan, row: Dialect, model: str) -> Region:
+        if self._settings.starts_in != "auto":
+            return self._settings.starts_in
+        if plan.prompt_tail is not None:
+            return row.region_after(plan.prompt_tail)
+        switches = plan.sent | chat.template_arguments(plan.sent)
+        return default_start(row, " ".join([model, *plan.backend.names[1:]]), switches)
+
+    def _reasoning(self, plan: Plan, row: Dialect) -> Reasoning:
+        if self._start(plan, row, plan.backend.model) == "think":
+            return "open"
+        tail = (plan.prompt_tail or "").rstrip()
+        return "closed" if tail.endswith(row.think_close + row.content_open) else "optional"

@@ -74,16 +74,18 @@ class ChoiceReader:
 
     def feed(self, text: str) -> list[Event]:
         self.last_text = text
-        # Made late, as the first chunks can still change the start region.
-        if self._parser is None and self.recipe.row:
-            options = replace(self.recipe.options, starts_in=self.starts_in)
-            self._parser = Parser(self.recipe.row, options)
-        events: list[Event] = (
-            self._parser.feed(text) if self._parser else [Text("content", text, -1)]
-        )
+        parser = self.parser()
+        events: list[Event] = parser.feed(text) if parser else [Text("content", text, -1)]
         if self.tap:
             self.tap(text, events)
         return events
+
+    def parser(self) -> Parser | None:
+        """Made at the first text, as the chunks before it can still change the start region."""
+        if self._parser is None and self.recipe.row:
+            options = replace(self.recipe.options, starts_in=self.starts_in)
+            self._parser = Parser(self.recipe.row, options)
+        return self._parser
 
     def finish(self, reason: Any) -> list[Event]:
         """With no reason, the upstream failed: held text comes back, and no call is made of it."""

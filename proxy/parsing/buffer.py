@@ -31,6 +31,9 @@ class Markers:
         self.prefixes = {item[:size] for item in spellings for size in range(1, len(item))}
         self.whole = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
         self.whole_or_begun = re.compile("|".join(map(_whole_or_begun, spellings)) or "(?!)")
+        firsts = re.escape("".join(sorted({item[0] for item in spellings})))
+        # Part of one line, in which no marker can begin, with no blank space at its end.
+        self.plain = re.compile(rf"[^\n{firsts}]+(?<!\s)")
 
 
 def _whole_or_begun(marker: str) -> str:
@@ -63,6 +66,11 @@ class Buffer:
         self._base += index
         self._text = self._text[index:] + text
         self._index = 0
+
+    def pass_over(self, count: int) -> None:
+        """Count text that was never appended. All before it must have been released."""
+        self.released = self._base = self.size + count
+        self._text, self._index = "", 0
 
     def release(self) -> int:
         """Give up the right to rewind to anything read so far. Returns the position."""

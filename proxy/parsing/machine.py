@@ -4,6 +4,7 @@ docs/parsing.md states the rules that this file carries out.
 """
 
 import re
+from collections.abc import Callable
 
 from proxy.dialects.row import Dialect, Region
 from proxy.parsing.attempt import Attempt, read_to_end
@@ -41,6 +42,7 @@ class Machine:
         self._last_draft: list[Call] = []
         self._reread = 0
         self._not_the_end_before = 0
+        self._sought: Markers | None = None  # while it is only looking for the next marker
 
     def run(self) -> Reading[None]:
         buffer, marks = self._buffer, self._marks
@@ -49,7 +51,9 @@ class Machine:
                 self._at_boundary = False
                 yield from self._boundary()
             markers = marks.in_text_with_calls if self._calls_allowed else marks.in_text
+            self._sought = markers
             marker = yield from buffer.until(markers, self._say)
+            self._sought = None
             if not marker:
                 break
             yield from self._marker(marker)
@@ -59,6 +63,18 @@ class Machine:
             for call in self._last_draft:
                 call.repairs.append("the reply's only call is a draft in its reasoning")
             self._output.send(self._last_draft)
+
+    def plain_text(self) -> tuple[Region, Callable[[str], object]] | None:
+        """In the middle of ordinary text: its region, and a test for text that changes nothing."""
+        buffer, sought = self._buffer, self._sought
+        is_idle = sought and buffer.released == buffer.size and self._quotes.is_mid_line
+        if sought and is_idle and self._output.flows(self._region):
+            return self._region, sought.plain.fullmatch
+        return None
+
+    def note_passed(self, count: int, last: str) -> None:
+        self._buffer.pass_over(count)
+        self._quotes.text(last)
 
     def _say(self, text: str) -> None:
         """`text` was just read, and belongs to the current region."""

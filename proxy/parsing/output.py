@@ -61,6 +61,10 @@ class Output:
         if len(body) < len(text):
             self._space.setdefault(region, (start + len(body), []))[1].append(text[len(body) :])
 
+    def flows(self, region: Region) -> bool:
+        """Whether the region's text now goes out as it comes."""
+        return region in self.begun and region not in self._space and not self.content_is_over
+
     def go_live(self, call: Call) -> None:
         """Send the call's start now, if the client wants that and the call is sure to go out."""
         if self._options.stream_arguments and not (self._live or self._echoes or self._is_full):

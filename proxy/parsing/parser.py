@@ -6,8 +6,9 @@ output.py makes the events. All of them pull text from buffer.py.
 
 import logging
 import traceback
+from collections.abc import Callable
 
-from proxy.dialects.row import Dialect
+from proxy.dialects.row import Dialect, Region
 from proxy.parsing.buffer import Buffer
 from proxy.parsing.events import Ending, Event, Note
 from proxy.parsing.machine import Machine
@@ -24,28 +25,45 @@ class Parser:
     def __init__(self, row: Dialect, options: Options) -> None:
         self._buffer = Buffer()
         self._output = Output(row, options)
-        self._machine = Machine(row, options, self._buffer, self._output).run()
+        self._machine = Machine(row, options, self._buffer, self._output)
+        self._steps = self._machine.run()
         self._gave_up = False
+        self._plain: tuple[Region, Callable[[str], object]] | None = None
+        self._passed = 0  # characters that went by `pass_plain` since the machine last ran
+        self._last_passed = ""
 
     @property
     def calls(self) -> int:
         return self._output.calls_sent
 
+    def pass_plain(self, text: str) -> Region | None:
+        """The fast path for most tokens. If `text` goes out as it is, consumes it and returns its
+        region; otherwise it is for `feed`."""
+        plain = self._plain
+        if plain and plain[1](text):
+            self._passed += len(text)
+            self._last_passed = text
+            return plain[0]
+        return None
+
     def feed(self, text: str) -> list[Event]:
         if len(text) > _STEP:  # so that the limit on held text applies however a reply is split
             steps = range(0, len(text), _STEP)
             return [event for at in steps for event in self.feed(text[at : at + _STEP])]
-        self._buffer.append(text)
-        return self._advance()
+        return self._advance(text)
 
     def finish(self, reason: Ending) -> list[Event]:
         self._buffer.ending = reason
-        return self._advance()
+        return self._advance("")
 
-    def _advance(self) -> list[Event]:
+    def _advance(self, text: str) -> list[Event]:
         buffer, output = self._buffer, self._output
+        if self._passed:
+            self._machine.note_passed(self._passed, self._last_passed)
+            self._passed = 0
+        buffer.append(text)
         try:
-            next(self._machine, None)
+            next(self._steps, None)
             if buffer.size - buffer.released > MAX_HELD:
                 self._give_up("the held text is over the size limit")
         except Exception as error:  # a bug must cost one reply its parsing, and nothing else
@@ -58,6 +76,7 @@ class Parser:
                 place.lineno,
             )
             self._give_up("the parser failed")
+        self._plain = None if self._gave_up else self._machine.plain_text()
         if self._gave_up:
             start = buffer.released
             output.text("content", buffer.slice(start, buffer.size), start)
@@ -67,7 +86,7 @@ class Parser:
         return events
 
     def _give_up(self, reason: str) -> None:
-        self._machine.close()
+        self._steps.close()
         self._gave_up = True
         self._output.content_is_over = False
         self._output.break_off(self._buffer.position)

@@ -19,6 +19,10 @@ class Quotes:
     def at_line_start(self) -> bool:
         return self._last == "\n"
 
+    @property
+    def is_mid_line(self) -> bool:
+        return not self._line_is_blank
+
     def text(self, text: str) -> None:
         self.at_span_start = False
         self._last = text[-1]

@@ -6,7 +6,6 @@ import logging
 import re
 from typing import Any
 
-import aiohttp
 from aiohttp import web
 
 from proxy.apis.errors import ApiError
@@ -20,7 +19,7 @@ from proxy.server.exchange import Observer
 from proxy.server.flow import Flow
 from proxy.settings import Settings
 from proxy.upstream import aliases
-from proxy.upstream.client import Client
+from proxy.upstream.client import BROKEN_BODY, Client
 from proxy.upstream.planner import Planner
 
 log = logging.getLogger("chatsieve")
@@ -95,7 +94,7 @@ class Proxy:
         with contextlib.closing(upstream):
             try:
                 body = await upstream.read()
-            except aiohttp.ClientError:
+            except BROKEN_BODY:
                 raise ApiError(502, "the upstream's list of models broke off") from None
         if upstream.status == 200 and (listing := load_object(body)):
             body = dumps(aliases.listed(listing, self._settings.aliases))

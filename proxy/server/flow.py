@@ -18,7 +18,7 @@ from proxy.server import headers, relay
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
 from proxy.settings import Settings
-from proxy.upstream.client import Client, Unreachable
+from proxy.upstream.client import BROKEN_BODY, Client, Unreachable
 from proxy.upstream.planner import Plan, Planner
 
 MAX_REQUEST = 128 * 2**20
@@ -199,7 +199,7 @@ async def _read_request(request: web.Request) -> bytes:
 async def _read_reply(upstream: aiohttp.ClientResponse) -> bytes:
     try:
         body = await _read(upstream.content, MAX_WHOLE_REPLY)
-    except aiohttp.ClientError:
+    except BROKEN_BODY:
         raise broke_off("the connection closed") from None
     if body is None:
         raise broke_off(f"it is over the limit of {MAX_WHOLE_REPLY >> 20} MiB")

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import WSMsgType, web
 
 from proxy.server import headers
-from proxy.upstream.client import Client, unread
+from proxy.upstream.client import BROKEN_BODY, Client, unread
 
 _Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
@@ -40,7 +40,7 @@ async def copy(
     while True:
         try:
             data = await upstream.content.readany()
-        except aiohttp.ClientError:
+        except BROKEN_BODY:
             await response.write(unread(upstream))
             cut_off(request)
             return response

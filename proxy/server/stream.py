@@ -11,13 +11,18 @@ from aiohttp import web
 
 from proxy.apis.errors import ApiError, broke_off
 from proxy.apis.sse import EventTooLarge
+from proxy.server import shortcut
 from proxy.settings import Settings
-from proxy.upstream.client import unread
+from proxy.upstream.client import BROKEN_BODY, unread
 
 
 class Rewriter(Protocol):
     def feed(self, data: bytes) -> bytes: ...
     def keep_alive(self) -> bytes: ...
+
+
+class _BrokeOff(Exception):
+    pass
 
 
 class Stream:
@@ -36,7 +41,9 @@ class Stream:
         self._settings = settings
         self._upstream: aiohttp.ClientResponse | None = None
         self._quiet_since = monotonic()
-        self._waiting_since: float | None = None  # for the upstream, once it has begun
+        self._last_read: float | None = None  # None while the prompt is being processed
+        self._is_waiting = False
+        self._direct: asyncio.Transport | None = None  # the client's, while the shortcut is open
 
     @contextlib.contextmanager
     def watched(self, patience: float = 0) -> Iterator[None]:
@@ -60,23 +67,42 @@ class Stream:
         Each read waits for the write before it, so a slow client holds the upstream back.
         """
         self._upstream = upstream
-        read, feed = upstream.content.readany, self._rewriter.feed
         try:
-            while True:
-                try:
-                    data = await read()
-                except (aiohttp.ClientError, ApiError) as error:
-                    await self.write(feed(unread(upstream)))
-                    return (
-                        error if isinstance(error, ApiError) else broke_off("the connection closed")
-                    )
-                if not data:
-                    return None
-                self._waiting_since = None
-                await self.write(feed(data))
-                self._waiting_since = monotonic()
-        except EventTooLarge as error:
+            with shortcut.offering(upstream.content, self._write_at_once):
+                while data := await self._read(upstream):
+                    await self.write(self._rewriter.feed(data))
+        except (_BrokeOff, EventTooLarge) as error:
+            if isinstance(error, _BrokeOff):
+                await self.write(self._rewriter.feed(unread(upstream)))
             return broke_off(str(error))
+        return None
+
+    async def _read(self, upstream: aiohttp.ClientResponse) -> bytes:
+        if self._last_read is not None:
+            self._last_read = monotonic()  # time spent on a slow client is no stall
+        is_chunked = self._response is not None and "Transfer-Encoding" in self._response.headers
+        self._is_waiting = True
+        try:
+            if not (data := upstream.content.read_nowait()):
+                self._direct = self._request.transport if is_chunked else None
+                data = await upstream.content.readany()
+        except BROKEN_BODY:
+            raise _BrokeOff("the connection closed") from None
+        finally:
+            self._direct, self._is_waiting = None, False
+        self._last_read = monotonic()
+        return data
+
+    def _write_at_once(self, data: bytes) -> bool:
+        transport = self._direct
+        if transport is None or transport.is_closing() or transport.get_write_buffer_size():
+            self._direct = None  # what follows must queue behind this
+            return False
+        self._last_read = now = monotonic()
+        if output := self._rewriter.feed(data):
+            self._quiet_since = now
+            transport.write(b"%x\r\n%b\r\n" % (len(output), output))
+        return True
 
     async def _watch(self, patient_until: float) -> None:
         interval, stall = self._settings.keep_alive, self._settings.stall_timeout
@@ -85,9 +111,11 @@ class Stream:
                 due = self._quiet_since + interval - monotonic()
                 await asyncio.sleep(min(due if due > 0 else interval, stall / 4 or interval))
                 now = monotonic()
-                if self._upstream and self._waiting_since and 0 < stall < now - self._waiting_since:
-                    stalled = broke_off(f"it sent nothing for {stall:g} s")
-                    self._upstream.content.set_exception(stalled)
+                silence = now - self._last_read if self._is_waiting and self._last_read else 0
+                if self._upstream and 0 < stall < silence:
+                    self._upstream.content.set_exception(
+                        _BrokeOff(f"it sent nothing for {stall:g} s")
+                    )
                     return
                 may_speak = self._response is not None and (self._upstream or now >= patient_until)
                 # The timer can fire a little early.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -16,6 +17,8 @@ from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
 
 MAX_HEADER = 2**16
+# What reading a reply's body raises when the upstream dies or breaks its framing.
+BROKEN_BODY = (aiohttp.ClientError, HttpProcessingError)
 _CONNECT_TIMEOUT = 3
 _PROBE_CONNECT_TIMEOUT = 1
 _REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
@@ -59,7 +62,7 @@ class Client:
 
     @property
     def _errors(self) -> tuple[type[Exception], ...]:
-        return (aiohttp.ClientError, OSError, *self._connect_errors)
+        return (*BROKEN_BODY, OSError, *self._connect_errors)
 
     async def close(self) -> None:
         await self._single_use.close()

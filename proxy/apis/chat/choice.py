@@ -80,9 +80,9 @@ class ChoiceWriter:
                 if not runs or runs[-1][0] != event.region:
                     runs.append((event.region, []))
                 runs[-1][1].append(event.text)
-        return [delta for kind, texts in runs if (delta := self._delta(kind, "".join(texts)))]
+        return [delta for kind, texts in runs if (delta := self.delta(kind, "".join(texts)))]
 
-    def _delta(self, kind: str | CallStart, text: str) -> Json:
+    def delta(self, kind: str | CallStart, text: str) -> Json:
         if kind == "content":
             return {"content": text}
         if kind == "think":

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 
-import orjson
-
 from proxy.apis import sse
 from proxy.apis.chat.choice import ChoiceWriter, Style
+from proxy.apis.chat.token_shape import TokenShape
 from proxy.apis.choice import ChoiceReader, Recipe
 from proxy.apis.errors import ApiError, broke_off
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
-from proxy.parsing.events import Event, Text
 
 # A chunk with no more than these says nothing once its text is held back.
 _ENVELOPE = frozenset(("choices", "created", "id", "model", "object", "system_fingerprint"))
-_SLOT = "\0slot\0"
 
 
 class ChatReply:
@@ -34,7 +31,7 @@ class ChatReply:
         self._choices: dict[str, ChoiceWriter] = {}
         self._events = sse.EventReader()
         self._envelope: Json = {}
-        self._shape: _TokenShape | None = None
+        self._shape: TokenShape | None = None
         self._is_over = False
 
     def whole(self, body: bytes) -> bytes:
@@ -107,7 +104,7 @@ class ChatReply:
             writer = self._writer(choice.get("index", 0), prompt)
             choices += writer.streamed(choice)
         if not (has_more or self._style.wants_logprobs or writer.reader.ending) and len(given) == 1:
-            self._shape = _TokenShape.of(chunk, writer, self._chunks)
+            self._shape = TokenShape.of(chunk, writer, self._chunks)
         if has_more and not choices:
             choices = [given[-1] | {"delta": {}, "logprobs": None}]
         return self._chunks(chunk, choices)
@@ -145,63 +142,3 @@ class ChatReply:
             reader.see_prompt(prompt)
             self._choices[str(index)] = ChoiceWriter(reader, self._style)
         return self._choices[str(index)]
-
-
-class _TokenShape:
-    """The fast path. From one token's event to the next only the text differs, so the envelope
-    is compared as bytes and reused, and never decoded or encoded."""
-
-    def __init__(
-        self, chunk: Json, writer: ChoiceWriter, write: Callable[[Json, list[Json]], bytes]
-    ) -> None:
-        self._chunk = chunk
-        self._writer = writer
-        self._feed = writer.reader.feed
-        self._write = write
-        slot = dumps(_SLOT)
-        head, _, tail = write(chunk, [self._choice({"content": _SLOT})]).partition(slot)
-        self._head, self._tail = head + b'"', b'"' + tail
-        self._text = slice(len(head), -len(tail))
-        self._around = {
-            event.region: self._general([event]).split(slot)
-            for event in (Text("think", _SLOT, 0), Text("content", _SLOT, 0))
-        }
-
-    @classmethod
-    def of(
-        cls, chunk: Json, writer: ChoiceWriter, write: Callable[[Json, list[Json]], bytes]
-    ) -> "_TokenShape | None":
-        choice = chunk["choices"][0]
-        is_plain = (
-            len(chunk["choices"]) == 1
-            and as_object(choice.get("delta")).keys() == {"content"}
-            and all(value is None for key, value in choice.items() if key not in ("index", "delta"))
-        )
-        return cls(chunk, writer, write) if is_plain else None
-
-    def rewrite(self, event: bytes) -> bytes | None:
-        """None if the event has another shape."""
-        if not (event.startswith(self._head) and event.endswith(self._tail)):
-            return None
-        try:
-            text = orjson.loads(event[self._text])
-        except orjson.JSONDecodeError:
-            return None
-        if not text:
-            return None
-        events = self._feed(text)
-        if not events:
-            return b""
-        first = events[0]
-        if len(events) == 1 and type(first) is Text:
-            return dumps(first.text).join(self._around[first.region])
-        return self._general(events)
-
-    def _general(self, events: list[Event]) -> bytes:
-        deltas = self._writer.deltas(events)
-        early = {"index": self._chunk["choices"][0].get("index", 0), "finish_reason": None}
-        choices = [early | {"delta": delta} for delta in deltas[:-1]]
-        return self._write(self._chunk, choices + [self._choice(delta) for delta in deltas[-1:]])
-
-    def _choice(self, delta: Json) -> Json:
-        return as_object(self._chunk["choices"][0]) | {"delta": delta}

@@ -70,7 +70,8 @@ def test_nothing_is_lost_or_said_twice(row, data, options):
     # Only a section's filler, a header or a repeated draft may take a word with it.
     has_filler = row.section_open and not row.section_holds_one_call
     has_calls = any(isinstance(event, CallEnd) for event in events)
-    if not row.header_close and not has_filler and not has_calls:
+    may_repeat = has_calls and any(closer in raw for closer in row.think_close + row.content_open)
+    if not row.header_close and not has_filler and not may_repeat:
         assert not any("Ω" in text for kind, text in stretches if kind == "markup")
 
 
@@ -139,3 +140,15 @@ def test_a_cut_call_is_never_completed(row, finish, stream_arguments):
                 assert stream_arguments
         if not calls and (finish == "error" or "x}" in raw[:at]):
             assert (content or "") == raw[:at].strip()
+
+
+@pytest.mark.parametrize(
+    "row", [r for r in TABLE.rows.values() if r.section_open], ids=lambda r: r.name
+)
+@pytest.mark.parametrize("finish", ["stop", "length", "error"])
+def test_a_broken_call_after_a_good_one_in_a_section_comes_back(row, finish):
+    good = write_call(row, "f", {"a": "x"}).removesuffix(row.section_close[0])
+    broken = write_call(row, "f", {"a": "xΩ"}).removeprefix(row.section_open[0]).partition("Ω")[0]
+    for pieces in ([good + broken], good + broken):
+        _, content, calls = parse(row.name, pieces, finish, tools=TOOLS)
+        assert (content, len(calls)) == (broken, 1)

@@ -134,9 +134,7 @@ class _Examination:
         tail = await plan.probes.prompt_tail(plan.sent)
         recipe = self._planner.recipe(replace(plan, prompt_tail=tail, is_binding=True), "")
         assert recipe
-        if plan.parses_itself:
-            source = "as the upstream takes the reasoning out itself"
-        elif self._settings.starts_in != "auto":
+        if self._settings.starts_in != "auto":
             source = "from --starts-in"
         else:
             source = "from the table" if tail is None else "from the prompt's tail"

@@ -240,14 +240,13 @@ class Machine:
             yield from Frame(attempt, self._send).read(opener)
         except Malformed as error:
             if self._buffer.released > start:
-                self._enter_after_call()
-                self._at_boundary = False
+                self._region, self._quotes = self._region_after_call, Quotes()
             return (yield from self._no_call(attempt, str(error), held=False))
-        return self._enter_after_call()
+        return self._enter(self._region_after_call, after_call=True)
 
-    def _enter_after_call(self) -> None:
-        resumes = self._row.call_ends_reasoning
-        self._enter(self._options.starts_in if resumes else self._region, after_call=True)
+    @property
+    def _region_after_call(self) -> Region:
+        return self._options.starts_in if self._row.call_ends_reasoning else self._region
 
     def _held_calls(self, opener: str) -> Reading[None]:
         """Calls in reasoning or in a fence: they count only if nothing but calls follows."""
@@ -309,7 +308,8 @@ class Machine:
             buffer.release()
         elif buffer.ending == "length" and not attempt.ambiguous:
             header_end = max(attempt.header_end, buffer.released)
-            if not (attempt.finished or buffer.slice(header_end, buffer.size).strip()):
+            is_only_call = len(attempt.finished) + bool(attempt.call.name) <= 1
+            if is_only_call and not buffer.slice(header_end, buffer.size).strip():
                 buffer.seek(buffer.size)
                 buffer.release()
         self._region = "content"

@@ -37,12 +37,25 @@ class Answer(NamedTuple):
     witness: asyncio.BaseTransport | None
 
 
-class _WitnessedResponse(aiohttp.ClientResponse):
+class _Response(aiohttp.ClientResponse):
     transport: asyncio.BaseTransport | None = None
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         self.transport = connection.transport
-        return await super().start(connection)
+        await super().start(connection)
+        if not self.content.is_eof() and connection.protocol is not None:
+            if closed := connection.protocol.closed:
+                closed.add_done_callback(self._end_body)
+            else:
+                self._end_body()
+        return self
+
+    def _end_body(self, closed: asyncio.Future[None] | None = None) -> None:
+        """On broken chunk framing aiohttp closes the socket, and leaves the reader waiting."""
+        if closed and not closed.cancelled():
+            closed.exception()  # or asyncio logs it as never retrieved
+        if not (self.content.is_eof() or self.content.exception()):
+            self.content.set_exception(aiohttp.ClientPayloadError("broken framing"))
 
 
 class Client:
@@ -123,7 +136,7 @@ class Client:
             if type(error) is TimeoutError:
                 raise
             raise self._failure(error) from None
-        assert isinstance(response, _WitnessedResponse)
+        assert isinstance(response, _Response)
         is_open = response.transport and not response.transport.is_closing()
         return Answer(
             response.status, load_object(data) or {}, response.transport if is_open else None
@@ -172,7 +185,7 @@ class Client:
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            response_class=_WitnessedResponse,
+            response_class=_Response,
             read_bufsize=_READ_BUFFER,
             max_line_size=MAX_HEADER,
             max_field_size=MAX_HEADER,

@@ -48,7 +48,7 @@ class Planner:
         self._client = client
         self._survey = Survey(client)
         self._probe_cache = new_cache()
-        self._reasons_itself: dict[tuple[str, str], None] = {}
+        self._splits: dict[tuple[str, str], bool] = {}
         self._warned: set[str] = set()
 
     def warn_once(self, message: str) -> None:
@@ -91,9 +91,10 @@ class Planner:
         if row and plan.backend.eos_token.strip() not in ("", *row.stops):
             row = replace(row, stops=(*row.stops, plan.backend.eos_token.strip()))
         asked = plan.asked
-        upstream_splits = self._upstream_splits(plan, model)
+        splits = self._upstream_splits(plan, model)
+        start: Region = "content" if splits or not row else self._start(plan, row, model)
         options = Options(
-            starts_in="content" if upstream_splits or not row else self._start(plan, row, model),
+            starts_in=start,
             tools=chat.offered_tools(asked),
             used_ids=(*chat.earlier_call_ids(asked), *chat.earlier_call_ids(plan.sent)),
             one_call=asked.get("parallel_tool_calls") is False,
@@ -102,16 +103,23 @@ class Planner:
         )
         continues = plan.sent.get("continue_final_message")
         prefill = len(chat.text_of(chat.last_message(asked).get("content"))) if continues else 0
-        trusts_prompt = settings.starts_in == "auto" and not upstream_splits
-        return Recipe(model, row, choice.why, options, trusts_prompt, prefill)
+        return Recipe(
+            model,
+            row,
+            choice.why,
+            options,
+            trusts_prompt_text=settings.starts_in == "auto" and not splits,
+            prefill=prefill,
+            may_be_split=plan.parses_itself and splits is None and start == "think",
+        )
 
     def learn(self, plan: Plan, reader: ChoiceReader) -> None:
         """What a finished choice shows about the upstream."""
         row = reader.recipe.row
-        if reader.upstream_reasoned:
-            self._reasons_itself[plan.backend.identity, reader.recipe.model] = None
-            if len(self._reasons_itself) > MAX_ENTRIES:
-                del self._reasons_itself[next(iter(self._reasons_itself))]
+        if reader.upstream_splits is not None:
+            self._splits[plan.backend.identity, reader.recipe.model] = reader.upstream_splits
+            if len(self._splits) > MAX_ENTRIES:
+                del self._splits[next(iter(self._splits))]
         # With --special, a reply that the model ended itself ends in its stop token.
         ended_itself = reader.finish_reason == "stop" and not plan.asked.get("stop")
         may_hide = plan.has_control_markers and ended_itself
@@ -176,16 +184,18 @@ class Planner:
         situation = adapt.Situation(
             row,
             self._reasoning(plan, row),
-            self._upstream_splits(plan, backend.model) if is_vllm else plan.parses_itself,
+            bool(self._upstream_splits(plan, backend.model)) if is_vllm else plan.parses_itself,
             self.warn_once,
         )
         if is_vllm:
             return adapt.for_vllm(request, situation, wants_prompt=guesses)
         return adapt.for_llama_server(request, situation)
 
-    def _upstream_splits(self, plan: Plan, model: str) -> bool:
-        """Whether the upstream takes the reasoning out of this model's text itself."""
-        return plan.parses_itself or (plan.backend.identity, model) in self._reasons_itself
+    def _upstream_splits(self, plan: Plan, model: str) -> bool | None:
+        """Whether the upstream takes the reasoning out of this model's text, if that is known."""
+        if plan.backend.engine == "llama-server" and plan.asked.get("reasoning_format") == "none":
+            return False
+        return self._splits.get((plan.backend.identity, model))
 
     def _start(self, plan: Plan, row: Dialect, model: str) -> Region:
         if self._settings.starts_in != "auto":

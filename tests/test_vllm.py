@@ -1,0 +1,153 @@
+"""A real vLLM on the CPU, with no parser flags: make test-vllm."""
+
+import json
+import os
+
+import anthropic
+import openai
+import pytest
+
+from tests.support.processes import ROOT, Process, Proxy, free_port, listens, run
+from tests.support.web import PARAMETERS, QUESTION, TOOLS, chat, fetch
+
+pytestmark = pytest.mark.vllm
+HOME = ROOT / ".tools/vllm"
+TEMPLATE = """\
+{% if tools %}<|im_start|>system
+{{ tools | tojson }}<|im_end|>
+{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}
+{{ m.content or '' }}{% for c in m.tool_calls or [] %}<tool_call>
+{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% if enable_thinking %}<think>
+{% endif %}{% endif %}"""
+ENVIRONMENT = {
+    "PATH": f"{HOME / 'bin'}:{os.environ['PATH']}",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
+@pytest.fixture(scope="module")
+def vllm(tmp_path_factory):
+    template, port = tmp_path_factory.mktemp("vllm") / "template.jinja", free_port()
+    template.write_text(TEMPLATE)
+    server = Process(
+        *(
+            HOME / "bin/python",
+            "-m",
+            "vllm.entrypoints.openai.api_server",
+            "--model",
+            HOME / "model",
+        ),
+        *(
+            "--served-model-name",
+            "local",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            "--dtype",
+            "float32",
+        ),
+        *("--max-model-len", 2048, "--enforce-eager", "--chat-template", template),
+        env=ENVIRONMENT,
+    )
+    server.url = f"http://127.0.0.1:{port}"
+    try:
+        server.wait_for(lambda: listens(port) and fetch(f"{server.url}/health").status == 200, 600)
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def proxy(vllm):
+    started = Proxy(vllm.url, "--api", "messages")
+    yield started
+    started.stop()
+
+
+def ask(proxy, **fields):
+    return chat(proxy, **{"model": "local", "temperature": 0, "max_tokens": 120} | fields)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"tool_choice": "required"}, {"tools": []}, {"tools": None, "tool_choice": "auto"}],
+)
+def test_the_proxy_mends_what_vllm_refuses(fields, vllm, proxy):
+    assert ask(vllm, max_tokens=2, **fields).response.status == 400
+    assert ask(proxy, max_tokens=2, **fields).response.status == 200
+
+
+def test_the_sdks_tool_loop(proxy):
+    client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="none")
+    request = {"model": "local", "tools": TOOLS, "temperature": 0, "max_tokens": 120}
+    named = {"type": "function", "function": {"name": "read_file"}}
+    question = [{"role": "user", "content": "Read a.py."}]
+    with client.chat.completions.stream(messages=question, tool_choice=named, **request) as events:
+        first = events.get_final_completion().choices[0]
+    (call,) = first.message.tool_calls
+    assert (first.finish_reason, call.function.name) == ("tool_calls", "read_file")
+    assert isinstance(json.loads(call.function.arguments), dict)
+    history = [*question, first.message, {"role": "tool", "tool_call_id": call.id, "content": "1"}]
+    second = client.chat.completions.create(messages=history, **request | {"max_tokens": 5})
+    assert second.choices[0].message.content
+    assert "prompt_text" not in second.model_extra
+    assert "dialect=hermes" in proxy.log
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_start_region(stream, proxy):
+    plain, thinking = (
+        ask(proxy, tools=None, max_tokens=4, stream=stream, **f) for f in ({}, THINKING)
+    )
+    assert (bool(plain.content), plain.reasoning) == (True, "")
+    assert (bool(thinking.reasoning), thinking.content) == (True, "")
+
+
+def test_json_mode_after_reasoning(vllm, proxy):
+    schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+    wanted = {
+        "type": "json_schema",
+        "json_schema": {"name": "x", "schema": schema | {"additionalProperties": False}},
+    }
+    free = ask(proxy, tools=None, response_format=wanted, max_tokens=4, **THINKING)
+    assert free.reasoning
+    assert not free.reasoning.startswith("{")
+    # This small model never closes its reasoning, so it is pushed through the closer's tokens.
+    tokens = fetch(f"{vllm.url}/tokenize", {"prompt": "</think>"}).json()["tokens"]
+    push = {"logit_bias": dict(zip(map(str, tokens), (100, 60, 30), strict=True))}
+    reply = ask(proxy, tools=None, response_format=wanted, repetition_penalty=9, **push, **THINKING)
+    assert json.loads(reply.content).keys() == {"ok"}
+    assert json.loads(ask(proxy, tools=None, response_format=wanted).content).keys() == {"ok"}
+
+
+def test_messages(proxy):
+    client = anthropic.Anthropic(base_url=proxy.url, api_key="none", timeout=300)
+    request = {
+        "model": "any",
+        "messages": QUESTION,
+        "tools": [{"name": "f", "input_schema": PARAMETERS}],
+    }
+    reply = client.messages.create(max_tokens=32000, stop_sequences=[" "], **request)
+    assert (reply.stop_reason, reply.stop_sequence) == ("stop_sequence", " ")
+    assert client.messages.count_tokens(**request).input_tokens == reply.usage.input_tokens
+    with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
+        client.messages.create(
+            model="any", max_tokens=9, messages=[{"role": "user", "content": "a b " * 2000}]
+        )
+
+
+def test_doctor(vllm):
+    output = run("doctor", "--upstream", vllm.url).stdout
+    assert all(finding in output for finding in ("vLLM", "hermes", "from the prompt's tail"))

@@ -12,22 +12,19 @@ _MAYBE_OVER_64_BITS = b"0" * 19
 
 
 def loads(data: bytes) -> Any:
-    """Raises ValueError for anything that is not JSON."""
+    """Raises ValueError for what is not JSON, and RecursionError at about 1,000 levels deep."""
     if _MAYBE_OVER_64_BITS not in data.translate(_DIGITS_TO_ZERO):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
             pass
-    try:
-        return json.loads(data)
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+    return json.loads(data)
 
 
 def load_object(data: bytes | str) -> Json | None:
     try:
         value = loads(data.encode(errors="surrogatepass") if isinstance(data, str) else data)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 

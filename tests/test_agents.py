@@ -1,4 +1,4 @@
-"""Real coding agents write a file from scripted raw text, set up from examples/: make test-agents."""
+"""Real coding agents write a file from scripted text, set up from examples/: make test-agents."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The Messages and Responses APIs end to end: the official SDKs, a real llama-server, and faults."""
+"""The Messages and Responses APIs end to end: the official SDKs, llama-server, and faults."""
 
 import asyncio
 import json
@@ -117,15 +117,23 @@ def test_context_overflow_is_the_400_that_agents_compact_on(path, body, llama, s
 
 
 def test_what_would_wedge_an_agent_is_left_out(llama, steered):
-    """A forced call, with an effort that the template refuses and an image that cannot be seen."""
-    strict = "{% if reasoning_effort == 'max' %}{{ raise_exception('no') }}{% endif %}"
+    """The template refuses this effort, and a user after a result; the model cannot see."""
+    strict = (
+        "{% if reasoning_effort == 'max' %}{{ raise_exception('no') }}{% endif %}"
+        "{% for m in messages[1:] %}"
+        "{% if m.role == 'user' and messages[loop.index0].role == 'tool' %}"
+        "{{ raise_exception('no') }}{% endif %}{% endfor %}"
+    )
     bias = [[token_id(HERMES, "</think>"), 50], [ord("}"), 50], [EOS_ID, 100]]
     proxy = steered(llama(HERMES._replace(template=strict + HERMES.template)), {"laguna": bias})
     image = {
         "type": "image",
         "source": {"type": "base64", "media_type": "image/png", "data": "AA=="},
     }
-    request = MESSAGES | {"messages": [{"role": "user", "content": [image]}]}
+    use = {"type": "tool_use", "id": "a", "name": "read_file", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [image]}
+    turns = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    request = MESSAGES | {"messages": QUESTION + turns}
     request |= {"output_config": {"effort": "max"}, "tool_choice": {"type": "any"}}
     assert fetch(f"{proxy.url}/v1/messages", request).json()["content"][-1]["name"] == "read_file"
 

@@ -86,6 +86,7 @@ def test_reasoning(raw, finish, reasoning, content, calls):
             None,
             [F, G],
         ),
+        ("harmony", "<|channel|>final<|message|>Hi<|end|><|start|>assistant", "Hi", []),
         ("llama3", '{"name": "nobody", "parameters": {}}', SAME, []),
         ("llama3", '{"name": "f", "age": 3}', SAME, []),
         ("llama3", '<|python_tag|>{"name": "nobody", "parameters": {}}', None, [("nobody", {})]),
@@ -165,6 +166,7 @@ def test_repairs_and_their_limits(dialect, raw, content, calls):
     [
         ("glm", "So<tool_call>f\n", "So", []),
         ("glm", "So<tool_ca", SAME, []),
+        ("harmony", "<|channel|>final The answer is", SAME, []),
         ("glm", "So<tool_call>f<arg_key>", SAME, []),
         ("qwen-xml", f"{XML}\n<tool_call>\n<function=g>\n", None, [F]),
         ("pythonic", "[g(), f(a='x')", SAME, []),

@@ -228,6 +228,14 @@ def test_a_chat_request_over_the_limit_is_refused_before_it_is_read(upstream, pr
     assert upstream.seen == []
 
 
+@pytest.mark.parametrize("depth, status", [(900, 200), (1010, 400), (100_000, 400)])
+def test_a_request_nested_over_the_limit_is_refused(depth, status, upstream, proxy):
+    upstream.plays(stream_of(CALL))
+    history = b'"messages": [{"role": "assistant", "reasoning": "makes it change"}]'
+    body = b'{"model": "laguna", %b, "x": %b}' % (history, b"[" * depth + b"]" * depth)
+    assert fetch(f"{proxy.url}/v1/chat/completions", body).status == status
+
+
 def test_an_event_over_the_limit_ends_the_stream(upstream, proxy):
     endless = [b"x" * 2**20] * (sse.MAX_EVENT // 2**20 + 1)
     upstream.plays([chunk({"content": "Hm</th"}), b"data: ", *endless, 999])

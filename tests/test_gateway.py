@@ -17,7 +17,11 @@ ALIASES = """
 [aliases.quick]
 model = "laguna"
 defaults = { temperature = 0.2, reasoning_effort = "low", chat_template_kwargs = { a = 1, b = 1 } }
-caps = { max_tokens = 100, temperature = 1, reasoning_effort = "medium", chat_template_kwargs = { c = 1 } }
+[aliases.quick.caps]
+max_tokens = 100
+temperature = 1
+reasoning_effort = "medium"
+chat_template_kwargs = { c = 1 }
 """
 
 

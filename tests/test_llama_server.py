@@ -1,14 +1,17 @@
-"""The openai SDK, through the installed command, to a real llama-server with a meaningless alias."""
+"""The openai SDK, through the installed command, to llama-server with a meaningless alias."""
 
 import json
 import shutil
+from itertools import product
 
 import openai
 import pytest
 
+from proxy.upstream.grammar import ReplyGrammar
 from tests.support import models
 from tests.support.llama import EOS_ID, pick, token_id
 from tests.support.models import GEMMA, HARMONY, HERMES, KIMI, LAGUNA, MISTRAL, NO_TOOLS
+from tests.support.parse import TABLE, tools_of
 from tests.support.processes import eventually, run
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch, send
 
@@ -132,6 +135,19 @@ def test_forced_calls_and_json_mode(model, llama, start_proxy):
             assert (reply.finish, reply.content) == ("tool_calls", "")
         reply = chat(proxy, tools=None, response_format={"type": "json_object"}, **steer)
         assert (json.loads(reply.content), reply.finish) == ({}, "stop")
+
+
+def test_the_server_takes_every_rows_grammar(llama):
+    server, tools = llama(HERMES), tools_of([*TOOLS, SECOND_TOOL])
+    for row, reasoning in product(TABLE.rows.values(), ("open", "optional")):
+        grammar = ReplyGrammar(row, reasoning).forcing(tools, False, "object")
+        request = {
+            "prompt": "Go",
+            "grammar": grammar,
+            "n_predict": 1,
+            "logit_bias": [[ord("{"), 100]],
+        }
+        assert fetch(f"{server.url}/completion", request).json()["tokens_predicted"] == 1, row.name
 
 
 def test_reasoning_stays_free_before_a_forced_call(llama, start_proxy):

@@ -33,6 +33,8 @@ def refusal(body):
         return "this tool choice requires --tool-call-parser to be set"
     if body.get("response_format") and body.get("structured_outputs"):
         return "You can only use one kind of constraints for structured outputs"
+    if body.get("max_tokens", 0) > CONTEXT:
+        return f"max_tokens cannot be greater than max_model_len={CONTEXT}."
     if body.get("max_tokens", 0) + len(render(body)) > CONTEXT:
         return f"This model's maximum context length is {CONTEXT} tokens."
     return None

@@ -36,7 +36,6 @@ class Writer(Protocol):
 class Api:
     name: str
     translate: Callable[[Any], tuple[Json, Writer]]  # a request, to a chat request and a writer
-    error_body: Callable[[ApiError], Json]
 
 
 def new_id(prefix: str) -> str:

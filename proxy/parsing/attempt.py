@@ -33,6 +33,7 @@ class Attempt:
         self.buffer = buffer
         self.tools = tools
         self.name_chars = _name_pattern(tuple(tools))
+        self.held = held  # what follows it will decide whether it is a call
         self.ambiguous = False  # the same text could be part of an answer
         self.self_closed = False
         self.call = Call(buffer.position)
@@ -40,7 +41,6 @@ class Attempt:
         self.opener_end = buffer.position  # where to read on if this is no call
         self.header_end = buffer.position  # how far the markup holds no argument
         self._output = output
-        self._held = held
 
     def repair(self, reason: str) -> None:
         if reason not in self.call.repairs:
@@ -76,7 +76,7 @@ class Attempt:
         self.call.name = name
 
     def begin_arguments(self) -> None:
-        if not (self._held or self.ambiguous or self.finished) and self.call.name in self.tools:
+        if not (self.held or self.ambiguous or self.finished) and self.call.name in self.tools:
             self._output.go_live(self.call)
 
     def read_json_arguments(self) -> Reading[None]:

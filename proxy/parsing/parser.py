@@ -1,7 +1,7 @@
 """The one parser: `feed` it raw text, then `finish` it. Each returns events.
 
-machine.py tracks the region, frame.py reads the markup around calls, bodies/ reads the calls, and
-output.py makes the events. All of them pull text from buffer.py.
+machine.py moves between regions, calls.py decides what is a call, frame.py reads the markup around
+calls, bodies/ reads their arguments, and output.py makes the events. All pull text from buffer.py.
 """
 
 import logging

@@ -16,8 +16,8 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _WORD = re.compile(r"[\w.+-]*")
 _JSON_WORDS = ("true", "false", "null")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-_JSON_TEXT = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 _JSON_ESCAPE = re.compile(r'\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}')
+_JSON_TEXT = re.compile(rf'(?:[^"\\\x00-\x1f]+|{_JSON_ESCAPE.pattern})*')
 
 
 class Malformed(Exception):
@@ -30,6 +30,8 @@ def escape(text: str) -> str:
 
 class JsonReader:
     """With no `repair` to tell, it reads strict JSON and writes it back to the byte."""
+
+    _trailing_comma = False
 
     def __init__(self, buffer: Buffer, write: Sink, repair: Sink | None = None) -> None:
         self._buffer = buffer
@@ -71,8 +73,6 @@ class JsonReader:
             comma = space + ","
         self._write(space)
         self._depth -= 1
-
-    _trailing_comma = False
 
     def _member(self) -> Reading[None]:
         yield from self.string()

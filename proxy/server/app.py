@@ -56,10 +56,9 @@ class Proxy:
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off"):
                 log.warning(error.message)
-            body = error.anthropic() if other and other["messages"] else error.openai()
-            return web.Response(
-                status=error.status, body=dumps(body), content_type="application/json"
-            )
+            return _refusal(error, other)
+        except RecursionError:
+            return _refusal(ApiError(400, "the request's JSON is nested too deeply"), other)
         except ConnectionError:
             return web.Response(status=499)  # the client has left
         finally:
@@ -102,3 +101,8 @@ class Proxy:
         await response.prepare(request)
         await response.write_eof(body)
         return response
+
+
+def _refusal(error: ApiError, other: re.Match[str] | None) -> web.Response:
+    body = error.anthropic() if other and other["messages"] else error.openai()
+    return web.Response(status=error.status, body=dumps(body), content_type="application/json")

@@ -13,7 +13,7 @@ from proxy.apis.chat.request import is_legacy
 from proxy.apis.choice import REASONING_KEYS
 from proxy.apis.errors import ApiError, bad_field, broke_off, from_upstream
 from proxy.apis.translated import Api, TranslatedReply
-from proxy.jsonio import Json, dumps, load_object
+from proxy.jsonio import Json, dumps, loads
 from proxy.server import headers, relay
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
@@ -38,8 +38,7 @@ class Flow:
         self._observers = observers
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        raw = await _read_request(request)
-        body = load_object(raw)
+        raw, body = await _read_request(request)
         if body is None:
             return await relay.forward(self._client, request, raw)
         exchange = Exchange("chat", self._observers)
@@ -52,6 +51,7 @@ class Flow:
                 return await relay.copy(request, upstream, headers.mirror(upstream, decoded))
             choose = partial(self._planner.recipe, plan)
             reply = ChatReply(choose, exchange.new_reader, self._style(body, plan))
+            reply.is_expected = plan.choice.row is not None and plan.backend.engine != "unknown"
             if upstream.content_type != _SSE:
                 given = await _read_reply(upstream)
                 data = reply.whole(given)
@@ -75,8 +75,7 @@ class Flow:
 
     async def translated(self, request: web.Request, api: Api, path: str) -> web.StreamResponse:
         """`path` is the upstream's chat path."""
-        raw = await _read_request(request)
-        body = load_object(raw)
+        raw, body = await _read_request(request)
         if not await self._is_ours(request, body):
             return await relay.forward(self._client, request, raw)
         chat, writer = api.translate(body)
@@ -98,8 +97,7 @@ class Flow:
         return web.Response(body=dumps(writer.whole()), content_type="application/json")
 
     async def count_tokens(self, request: web.Request, api: Api) -> web.StreamResponse:
-        raw = await _read_request(request)
-        body = load_object(raw)
+        raw, body = await _read_request(request)
         if await self._is_ours(request, body):
             chat, _ = api.translate(body)
             plan = await self._planner.plan(chat, headers.credentials(request), translated=True)
@@ -137,7 +135,8 @@ class Flow:
                 exchange.upstream_error = "stream" if reply.error else None
                 return
             refusal = from_upstream(upstream.status, await _read_reply(upstream))
-        if not (refusal.is_overflow and plan.backend.engine == "vllm" and "max_tokens" in chat):
+        is_too_long = refusal.is_overflow or "max_model_len" in refusal.message
+        if not (is_too_long and plan.backend.engine == "vllm" and "max_tokens" in chat):
             raise refusal
         # vLLM counts the output limit against the context. Without one, it uses what is left.
         unlimited = {key: value for key, value in chat.items() if key != "max_tokens"}
@@ -186,14 +185,19 @@ class Flow:
         )
 
 
-async def _read_request(request: web.Request) -> bytes:
-    body = None
+async def _read_request(request: web.Request) -> tuple[bytes, Json | None]:
+    """The body, and the JSON object that it holds, if it holds one."""
+    raw = None
     if (request.content_length or 0) <= MAX_REQUEST:
-        body = await _read(request.content, MAX_REQUEST)
-    if body is None:
+        raw = await _read(request.content, MAX_REQUEST)
+    if raw is None:
         message = f"the request is over the limit of {MAX_REQUEST >> 20} MiB"
         raise ApiError(413, message, "request_too_large")
-    return body
+    try:
+        body = loads(raw)
+    except ValueError:
+        body = None
+    return raw, body if isinstance(body, dict) else None
 
 
 async def _read_reply(upstream: aiohttp.ClientResponse) -> bytes:

@@ -3,6 +3,7 @@
 Each change depends only on the messages before it, so the prompt cache holds.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -22,6 +23,7 @@ def mend(messages: Any, row: Dialect | None, is_vllm: bool) -> Any:
     def mend_call(call: Json) -> Json:
         function = as_object(call.get("function"))
         arguments = function.get("arguments")
+        arguments = "" if arguments is None else arguments
         if not is_vllm and isinstance(arguments, str) and not _is_object(arguments):
             call = call | {"function": function | {"arguments": _as_object(arguments)}}
         if ids:
@@ -42,6 +44,32 @@ def mend(messages: Any, row: Dialect | None, is_vllm: bool) -> Any:
         return message
 
     return [mend_message(item) if isinstance(item, dict) else item for item in messages]
+
+
+def has_user_after_result(messages: list[Json]) -> bool:
+    return any((a["role"], b["role"]) == ("tool", "user") for a, b in pairwise(messages))
+
+
+def without_user_after_result(messages: list[Json]) -> list[Json]:
+    """For a template that wants an answer to each result: the user's words join that result."""
+    joined: list[Json] = []
+    for message in messages:
+        if joined and (joined[-1]["role"], message["role"]) == ("tool", "user"):
+            joined[-1] = with_more_content(joined[-1], message["content"])
+        else:
+            joined.append(message)
+    return joined
+
+
+def with_more_content(message: Json, more: Any) -> Json:
+    contents = [message.get("content") or "", more or ""]
+    if all(isinstance(content, str) for content in contents):
+        return message | {"content": "\n\n".join(contents)}
+    parts = [
+        [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
+        for content in contents
+    ]
+    return message | {"content": parts[0] + parts[1]}
 
 
 def _is_object(arguments: str) -> bool:

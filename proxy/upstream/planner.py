@@ -165,6 +165,9 @@ class Planner:
             request = prompted.as_text(request, row)
         elif "messages" in request:
             request = request | {"messages": history.mend(request["messages"], row, is_vllm)}
+        interjects = translated and history.has_user_after_result(request["messages"])
+        if interjects and await probes.refuses_user_after_result():
+            request["messages"] = history.without_user_after_result(request["messages"])
         if not row or backend.engine == "unknown":
             return request
         forces = chat.forced_tools(request) or chat.answer_schema(request)

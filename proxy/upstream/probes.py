@@ -68,6 +68,22 @@ class Probes:
 
         return await self._cached(hash(dumps(stand_in)), probe)
 
+    async def refuses_user_after_result(self) -> bool | None:
+        async def probe() -> bool:
+            request = {"messages": detection.CONVERSATION, "tools": detection.TOOLS}
+            await self._render(request)
+            try:
+                await self._render(
+                    request | {"messages": [*detection.CONVERSATION, detection.QUESTION]}
+                )
+            except ApiError as error:
+                if error.status in (400, 500):
+                    return True
+                raise
+            return False
+
+        return await self._cached("alternates", probe)
+
     async def parses_itself(self) -> bool | None:
         """Whether llama-server runs without --skip-chat-parsing: only then does it read schemas."""
 

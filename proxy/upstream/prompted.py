@@ -6,6 +6,7 @@ from typing import Any
 from proxy.apis.chat.request import forced_tools, offered_tools, text_of
 from proxy.dialects.row import Dialect
 from proxy.jsonio import Json, as_object, load_object, objects_in
+from proxy.upstream.history import with_more_content
 
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
 _INSTRUCTIONS = """\
@@ -41,28 +42,17 @@ def as_text(request: Json, row: Dialect) -> Json:
             message = {"role": "user", "content": result}
         # Such templates often insist that the roles alternate.
         if (after_result or is_result) and messages and messages[-1]["role"] == message.get("role"):
-            message = _joined(messages.pop(), message.get("content"))
+            message = with_more_content(messages.pop(), message.get("content"))
         messages.append({"role": None} | message)
         after_result = is_result
     if offered_tools(request):
         instructions = _instructions(request, row)
         if messages and messages[0]["role"] in ("system", "developer"):
-            messages[0] = _joined(messages[0], instructions)
+            messages[0] = with_more_content(messages[0], instructions)
         else:
             messages.insert(0, {"role": "system", "content": instructions})
     kept = {key: value for key, value in request.items() if key not in _TOOL_FIELDS}
     return kept | {"messages": messages}
-
-
-def _joined(message: Json, more: Any) -> Json:
-    contents = [message.get("content") or "", more or ""]
-    if all(isinstance(content, str) for content in contents):
-        return message | {"content": "\n\n".join(contents)}
-    parts = [
-        [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
-        for content in contents
-    ]
-    return message | {"content": parts[0] + parts[1]}
 
 
 def _instructions(request: Json, row: Dialect) -> str:

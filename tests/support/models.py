@@ -5,7 +5,7 @@ from typing import NamedTuple
 _SKELETON = """\
 {%- if tools %}@system: {{ tools | tojson }}END{% endif %}
 {%- for m in messages %}
-{%- if m.role == 'system' and not loop.first %}{{ raise_exception('late system message') }}{% endif %}
+{%- if m.role == 'system' and not loop.first %}{{ raise_exception('late system') }}{% endif %}
 {{- '@' + m.role + ':\\n' }}
 {%- if m.role == 'assistant' %}THOUGHT{% endif %}{{ m.content or '' }}
 {%- for c in m.tool_calls or [] %}{% set name = c.function.name %}\
@@ -73,10 +73,10 @@ _KIMI = [f"<|tool_call{tag}|>" for tag in ("s_section_begin", "_begin", "_argume
 _KIMI.append("<|tool_calls_section_end|>")
 KIMI = Model(
     "kimi-k2",
-    template("{0}{1}{{{{ c.id }}}}{2}{{{{ args | tojson }}}}{3}{4}".format(*_KIMI), "<|im_end|>"),
+    template("{}{}{{{{ c.id }}}}{}{{{{ args | tojson }}}}{}{}".format(*_KIMI), "<|im_end|>"),
     [*_THINK, *_KIMI],
     "<|im_end|>",
-    "{0}{1}functions.read_file:0{2}{json}{3}{4}".format(*_KIMI, json=_JSON),
+    "{}{}functions.read_file:0{}{json}{}{}".format(*_KIMI, json=_JSON),
     control=True,
 )
 MISTRAL = Model(

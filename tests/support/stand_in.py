@@ -1,4 +1,4 @@
-"""An upstream for what a real one cannot do on demand: faults, odd replies, a record of requests."""
+"""An upstream for what a real one cannot do on demand: faults, odd replies, recording."""
 
 import asyncio
 import json

@@ -34,7 +34,7 @@ class ChoiceWriter:
         message = self._without_text(message) | {"content": result.content}
         reasoning = upstream_reasoning(as_object(choice["message"])) + (result.reasoning or "")
         if reasoning:
-            message |= dict.fromkeys(self._style.reasoning_keys, reasoning)
+            message |= self._reasoning(as_object(choice["message"]), reasoning)
         calls = objects_in(message.get("tool_calls")) + [
             _call(call.id, call.name, call.arguments) for call in result.calls
         ]
@@ -48,7 +48,7 @@ class ChoiceWriter:
         choice, events = self._read(choice, delta, choice.get("finish_reason"))
         kept = self._without_text(delta)
         if reasoning := upstream_reasoning(delta):
-            kept |= dict.fromkeys(self._style.reasoning_keys, reasoning)
+            kept |= self._reasoning(delta, reasoning)
         if calls := objects_in(delta.get("tool_calls")):
             kept["tool_calls"] = [
                 call | {"index": self._index(str(call.get("index", 0)))} for call in calls
@@ -112,6 +112,12 @@ class ChoiceWriter:
                 shown = entries or "message" in choice
                 choice = choice | {"logprobs": given | {"content": entries} if shown else None}
         return choice, events
+
+    def _reasoning(self, given: Json, text: str) -> Json:
+        """Under the client's field, and also under the one in which the upstream sent it."""
+        keys = self._style.reasoning_keys
+        own = [key for key in REASONING_KEYS if keys and given.get(key)]
+        return dict.fromkeys([*keys, *own], text)
 
     def _without_text(self, part: Json) -> Json:
         return {

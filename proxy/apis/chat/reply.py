@@ -23,6 +23,7 @@ class ChatReply:
         style: Style,
     ) -> None:
         self.untouched = False
+        self.is_expected = False  # known to be ours before its first chunk says so
         self.failed = False
         self._choose = choose
         self._new_reader = new_reader
@@ -59,7 +60,8 @@ class ChatReply:
         return output + self._events.pending if self.untouched else output
 
     def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n" if self._recipe and not self._is_over else b""
+        is_ours = self._recipe or (self.is_expected and not self.untouched)
+        return b": keep-alive\n\n" if is_ours and not self._is_over else b""
 
     def close(self, error: ApiError | None) -> bytes:
         """The upstream's stream has ended, with `error` if it did not end cleanly."""

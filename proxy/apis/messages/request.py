@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.apis.conversation import Conversation, Part, function_tool, image, tool_fields
-from proxy.apis.errors import ApiError, bad_field
+from proxy.apis.errors import bad_field
 from proxy.apis.fields import Fields
 from proxy.apis.messages.writer import MessagesWriter
 from proxy.apis.translated import Api, Writer
@@ -38,7 +38,7 @@ def translate(body: Any) -> tuple[Json, Writer]:
     return chat | _tools(request), MessagesWriter(model)
 
 
-API = Api("messages", translate, ApiError.anthropic)
+API = Api("messages", translate)
 
 
 def _messages(request: Fields) -> list[Json]:

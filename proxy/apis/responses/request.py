@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.apis.conversation import Conversation, Part, image, tool_fields
-from proxy.apis.errors import ApiError, bad_field
+from proxy.apis.errors import bad_field
 from proxy.apis.fields import Fields
 from proxy.apis.responses.tools import CUSTOM_INPUT, Toolbox, flat_name
 from proxy.apis.responses.writer import ResponsesWriter
@@ -47,7 +47,7 @@ def translate(body: Any) -> tuple[Json, Writer]:
     return chat, ResponsesWriter(request.value, toolbox, summarises)
 
 
-API = Api("responses", translate, ApiError.openai)
+API = Api("responses", translate)
 
 
 def _messages(request: Fields, toolbox: Toolbox) -> list[Json]:

@@ -1,0 +1,23 @@
+"""python -m benchmarks [NAME...]. Exits 1 if a target is missed."""
+
+import sys
+
+from benchmarks import first_token, growth, load, peers, tokens
+
+BENCHMARKS = {
+    "tokens": tokens,
+    "first-token": first_token,
+    "load": load,
+    "growth": growth,
+    "peers": peers,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"no benchmark is called {unknown.pop()}; there are: {', '.join(BENCHMARKS)}")
+missed = []
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}: {BENCHMARKS[name].__doc__}", flush=True)
+    if not BENCHMARKS[name].run():
+        missed.append(name)
+print(f"\nTargets missed: {', '.join(missed) or 'none'}")
+sys.exit(bool(missed))

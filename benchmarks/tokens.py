@@ -1,0 +1,43 @@
+"""CPU per token beside a bare relay; 32 streams of 100 tokens at 100 tokens/s (target 1.1x)"""
+
+import asyncio
+from statistics import median
+
+from benchmarks import harness
+
+STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 9
+# One token in ten is a newline or could begin a marker, and so takes the parser's slow path.
+WORDS = [" The", " loop", " is", " off", " by", " one", ",", " so", ".\n", " use"] * 9
+WORDS += [" if", " i", " <", " n", " and", " not", " the", " other", " one", "."]
+
+
+async def load(to):
+    async def stream(http, number):
+        await asyncio.sleep(GAP * number / STREAMS)
+        pieces = ["Hm</think>So", *WORDS[1:]] if number % 2 else WORDS
+        async with harness.ask(http, to, pieces, GAP) as response:
+            assert (await response.read()).count(b"data: ") >= TOKENS
+
+    async with harness.session() as http:
+        await asyncio.gather(*(stream(http, number) for number in range(STREAMS)))
+
+
+def cost(to):
+    before = harness.cpu_microseconds(to)
+    asyncio.run(load(to))
+    return (harness.cpu_microseconds(to) - before) / (STREAMS * TOKENS)
+
+
+def run():
+    with (
+        harness.server("llama-server") as upstream,
+        harness.server("relay", upstream.url) as relay,
+        harness.proxy(upstream) as proxy,
+        harness.proxy(upstream, "--admin-port", 0) as watched,
+    ):
+        servers = {"bare relay": relay, "chatsieve": proxy, "with --admin-port": watched}
+        rounds = [[cost(each) for each in servers.values()] for _ in range(ROUNDS + 1)][1:]
+    ratios = [median(costs[at] / costs[0] for costs in rounds) for at in range(len(servers))]
+    for at, name in enumerate(servers):
+        print(f"{name:18} {median(costs[at] for costs in rounds):6.1f} us  {ratios[at]:.2f}x")
+    return ratios[1] <= 1.1

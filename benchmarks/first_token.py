@@ -1,4 +1,4 @@
-"""Delay added to the first token of a 400 KB agent request, median of 60 (target 5 ms)"""
+"""Delay added to the first token of a 400 KB agent request (target 5 ms)"""
 
 import asyncio
 import time
@@ -9,7 +9,8 @@ import orjson
 from benchmarks import harness
 from tests.support.web import PARAMETERS, QUESTION
 
-TURNS, ROUNDS = 75, 60
+TURNS = 75
+PAUSE = 1.6  # twice this is long enough for the proxy to check the upstream's identity again
 FILE = 'def add(a, b):\n    """Adds é."""\n    return a + b\n' * 88
 ARGUMENTS = {"path": "a.py", "limit": 40}
 FUNCTIONS = [{"name": f"tool{number}", "description": "Reads. " * 200} for number in range(20)]
@@ -37,8 +38,9 @@ def messages_request():
     return orjson.dumps(request | {"messages": messages, "tools": tools})
 
 
-async def added(upstream, proxy, path, body):
+async def added(upstream, proxy, path, body, rounds, pause):
     async def wait(to, path):
+        await asyncio.sleep(pause)
         started = time.perf_counter()
         async with harness.ask(http, to, ["First"], body=body, path=path) as response:
             async for line in response.content:
@@ -49,7 +51,7 @@ async def added(upstream, proxy, path, body):
     async with harness.session() as http:
         direct = "/v1/chat/completions"
         return median(
-            [await wait(proxy, path) - await wait(upstream, direct) for _ in range(ROUNDS)]
+            [await wait(proxy, path) - await wait(upstream, direct) for _ in range(rounds)]
         )
 
 
@@ -61,6 +63,10 @@ def run():
         ("Messages, translated", "llama-server", "/v1/messages", messages_request()),
     ):
         with harness.server(engine) as upstream, harness.proxy(upstream, "--api", "messages") as to:
-            delays.append(asyncio.run(added(upstream, to, path, body)))
-        print(f"{name:24} {len(body) // 1000} KB  {delays[-1]:.1f} ms")
+            busy = asyncio.run(added(upstream, to, path, body, 60, 0))
+            rested = asyncio.run(added(upstream, to, path, body, 7, PAUSE))
+        print(
+            f"{name:24} {len(body) // 1000} KB  {busy:.1f} ms back to back, {rested:.1f} ms after a pause"
+        )
+        delays += [busy, rested]
     return max(delays) < 5

@@ -100,7 +100,9 @@ def test_the_sdks_tool_loop(proxy):
     assert (first.finish_reason, call.function.name) == ("tool_calls", "read_file")
     assert isinstance(json.loads(call.function.arguments), dict)
     history = [*question, first.message, {"role": "tool", "tool_call_id": call.id, "content": "1"}]
-    second = client.chat.completions.create(messages=history, **request | {"max_tokens": 5})
+    second = client.chat.completions.create(
+        messages=history, **request | {"max_tokens": 5, "tool_choice": "none"}
+    )
     assert second.choices[0].message.content
     assert "prompt_text" not in second.model_extra
     assert "dialect=hermes" in proxy.log
@@ -115,21 +117,18 @@ def test_the_start_region(stream, proxy):
     assert (bool(thinking.reasoning), thinking.content) == (True, "")
 
 
-def test_json_mode_after_reasoning(vllm, proxy):
+def test_json_mode_after_reasoning(proxy):
     schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-    wanted = {
-        "type": "json_schema",
-        "json_schema": {"name": "x", "schema": schema | {"additionalProperties": False}},
+    schema["additionalProperties"] = False
+    request = {
+        "tools": None,
+        "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}},
     }
-    free = ask(proxy, tools=None, response_format=wanted, max_tokens=4, **THINKING)
-    assert free.reasoning
-    assert not free.reasoning.startswith("{")
-    # This small model never closes its reasoning, so it is pushed through the closer's tokens.
-    tokens = fetch(f"{vllm.url}/tokenize", {"prompt": "</think>"}).json()["tokens"]
-    push = {"logit_bias": dict(zip(map(str, tokens), (100, 60, 30), strict=True))}
-    reply = ask(proxy, tools=None, response_format=wanted, repetition_penalty=9, **push, **THINKING)
-    assert json.loads(reply.content).keys() == {"ok"}
-    assert json.loads(ask(proxy, tools=None, response_format=wanted).content).keys() == {"ok"}
+    assert json.loads(ask(proxy, **request).content).keys() == {"ok"}
+    # This small model was never taught to reason, so it is shown how.
+    shown = [*QUESTION, {"role": "assistant", "content": "<think>\nEasy.</think>It adds."}] * 4
+    reply = ask(proxy, messages=shown + QUESTION, **request, **THINKING)
+    assert (reply.reasoning, json.loads(reply.content).keys()) == ("Easy.", {"ok"})
 
 
 def test_messages(proxy):

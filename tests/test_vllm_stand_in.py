@@ -15,6 +15,8 @@ THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 
 
 def render(body):
+    if "prompt" in body:
+        return body["prompt"]
     calls = [c["function"] for m in body["messages"] for c in m.get("tool_calls", ())]
     turns = [m["content"] for m in body["messages"]]
     turns += [
@@ -96,7 +98,7 @@ def test_constraints_become_a_structural_tag(vllm, proxy):
         sent = vllm.chats[-1].json().get("structured_outputs")
         return sent and json.loads(sent["structural_tag"])["format"]
 
-    assert tag() is None
+    assert tag() is tag(**JSON_MODE) is None
     assert "read_file" in tag(tool_choice="required")["grammar"]
     assert tag(**JSON_MODE | THINKING)["elements"][1] == {
         "type": "json_schema",

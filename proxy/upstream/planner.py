@@ -186,7 +186,7 @@ class Planner:
             plan.has_control_markers = row.special if found is None else found
         situation = adapt.Situation(
             row,
-            self._reasoning(plan, row),
+            await self._reasoning(plan, row) if forces else "optional",
             bool(self._upstream_splits(plan, backend.model)) if is_vllm else plan.parses_itself,
             self.warn_once,
         )
@@ -208,8 +208,10 @@ class Planner:
         switches = plan.sent | chat.template_arguments(plan.sent)
         return default_start(row, " ".join([model, *plan.backend.names[1:]]), switches)
 
-    def _reasoning(self, plan: Plan, row: Dialect) -> Reasoning:
+    async def _reasoning(self, plan: Plan, row: Dialect) -> Reasoning:
         if self._start(plan, row, plan.backend.model) == "think":
             return "open"
-        tail = (plan.prompt_tail or "").rstrip()
-        return "closed" if tail.endswith(row.think_close + row.content_open) else "optional"
+        if (plan.prompt_tail or "").rstrip().endswith(row.think_close + row.content_open):
+            return "closed"
+        # A model that never learnt to reason could stray into the opener, and never close it.
+        return "closed" if await plan.probes.knows_reasoning(row) is False else "optional"

@@ -100,6 +100,21 @@ class Probes:
 
         return await self._cached("parses", probe) if self._is_llama else None
 
+    async def knows_reasoning(self, row: Dialect) -> bool | None:
+        """Whether the model has the row's reasoning markers, in its template or as tokens."""
+        if any(marker in self._backend.template for marker in row.think_close):
+            return True
+
+        async def probe() -> bool:
+            for marker in row.think_close:
+                body = {"content": marker} if self._is_llama else {"prompt": marker}
+                said = await self._post("/tokenize", body | {"add_special_tokens": False})
+                if len(said["tokens"]) == 1:
+                    return True
+            return False
+
+        return await self._cached(("reasons", row), probe)
+
     async def has_control_markers(self, row: Dialect) -> bool | None:
         """Whether llama-server would hide some of the row's markers without --special."""
 

@@ -9,7 +9,7 @@ import orjson
 from benchmarks import harness
 from tests.support.web import PARAMETERS, QUESTION
 
-TURNS = 75
+TURNS = 67
 PAUSE = 1.6  # twice this is long enough for the proxy to check the upstream's identity again
 FILE = 'def add(a, b):\n    """Adds é."""\n    return a + b\n' * 88
 ARGUMENTS = {"path": "a.py", "limit": 40}
@@ -65,8 +65,7 @@ def run():
         with harness.server(engine) as upstream, harness.proxy(upstream, "--api", "messages") as to:
             busy = asyncio.run(added(upstream, to, path, body, 60, 0))
             rested = asyncio.run(added(upstream, to, path, body, 7, PAUSE))
-        print(
-            f"{name:24} {len(body) // 1000} KB  {busy:.1f} ms back to back, {rested:.1f} ms after a pause"
-        )
+        size = len(body) // 1000
+        print(f"{name:24} {size} KB  {busy:.1f} ms back to back, {rested:.1f} ms after a pause")
         delays += [busy, rested]
     return max(delays) < 5

@@ -1,6 +1,7 @@
 """JSON at orjson's speed, without its losses: long integers and lone surrogates survive."""
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -8,12 +9,26 @@ import orjson
 Json = dict[str, Any]
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_MAYBE_OVER_64_BITS = b"0" * 19
+_LONG_DIGITS = re.compile(rb"[0-9]{19}")  # what an integer over 64 bits has at least
+_STRIDE = 6
+_MOST_SUSPECTS = 200
+
+
+def _has_long_digits(data: bytes) -> bool:
+    """Looks at every sixth byte first, as nineteen digits cover three of those in a row."""
+    sample = data[::_STRIDE].translate(_DIGITS_TO_ZERO)
+    if sample.count(b"000") > _MOST_SUSPECTS:
+        return b"0" * 19 in data.translate(_DIGITS_TO_ZERO)
+    at = -1
+    while (at := sample.find(b"000", at + 1)) >= 0:
+        if _LONG_DIGITS.search(data, max(at - 1, 0) * _STRIDE, (at + 4) * _STRIDE):
+            return True
+    return False
 
 
 def loads(data: bytes) -> Any:
     """Raises ValueError for what is not JSON, and RecursionError at about 1,000 levels deep."""
-    if _MAYBE_OVER_64_BITS not in data.translate(_DIGITS_TO_ZERO):
+    if not _has_long_digits(data):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:

@@ -99,8 +99,6 @@ class Conversation:
     def messages(self) -> list[Json]:
         self._end_round()
         system = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
-        if not self._turns:
-            return system
         return system + [_message(turn) for turn in self._turns]
 
     def _assistant_turn(self) -> Json:
@@ -112,6 +110,8 @@ class Conversation:
 
     def _end_round(self) -> None:
         self._open_calls.clear()
+        if not (self._waiting_notes or self._waiting_parts):
+            return
         notes, parts = self._waiting_notes, self._waiting_parts
         self._waiting_notes, self._waiting_parts = [], []
         for note in notes:
@@ -125,9 +125,12 @@ class Conversation:
 
 
 def _message(turn: Json) -> Json:
-    message = {key: value for key, value in turn.items() if key not in ("parts", "text")}
-    parts = turn["parts"]
-    if all(isinstance(part, str) for part in parts):
-        return message | {"content": turn.get("text") or "\n\n".join(parts)}
-    typed = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
-    return message | {"content": typed}
+    message = dict(turn)
+    parts, text = message.pop("parts"), message.pop("text", "")
+    if dict in map(type, parts):
+        message["content"] = [
+            {"type": "text", "text": part} if isinstance(part, str) else part for part in parts
+        ]
+    else:
+        message["content"] = text or "\n\n".join(parts)
+    return message

@@ -1,6 +1,5 @@
 """Reading a client's request with errors that name the field."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from proxy.apis.errors import bad_field
@@ -17,14 +16,16 @@ _KINDS = {
 
 
 class Fields:
-    def __init__(self, value: Any, path: str = "") -> None:
-        if not isinstance(value, dict):
-            raise bad_field(path or "body", "must be a JSON object")
-        self.value: Json = value
-        self._prefix = f"{path}." if path else ""
+    __slots__ = ("_steps", "value")
 
-    def path(self, key: str) -> str:
-        return self._prefix + key
+    def __init__(self, value: Any, steps: tuple[str | int, ...] = ()) -> None:
+        self.value: Json = value
+        self._steps = steps
+        if not isinstance(value, dict):
+            raise bad_field(self.path() or "body", "must be a JSON object")
+
+    def path(self, *keys: str) -> str:
+        return ".".join(map(str, self._steps + keys))
 
     def get(self, key: str, *kinds: type) -> Any:
         value = self.value.get(key)
@@ -33,9 +34,10 @@ class Fields:
         raise bad_field(self.path(key), f"must be {' or '.join(_KINDS[kind] for kind in kinds)}")
 
     def need(self, key: str, *kinds: type) -> Any:
-        if self.value.get(key) is None:
+        value = self.value.get(key)
+        if value is None:
             raise bad_field(self.path(key), "is required")
-        return self.get(key, *kinds)
+        return value if type(value) in kinds else self.get(key, *kinds)
 
     def one_of(self, key: str, *choices: str) -> str:
         value: str = self.need(key, str)
@@ -44,18 +46,18 @@ class Fields:
         return value
 
     def child(self, key: str) -> "Fields":
-        return Fields(self.get(key, dict) or {}, self.path(key))
+        return Fields(self.get(key, dict) or {}, (*self._steps, key))
 
-    def each(self, key: str) -> Iterator["Fields"]:
-        for index, item in enumerate(self.get(key, list) or ()):
-            yield Fields(item, self.path(f"{key}.{index}"))
+    def each(self, key: str) -> list["Fields"]:
+        items = enumerate(self.get(key, list) or ())
+        return [Fields(item, (*self._steps, key, index)) for index, item in items]
 
     def blocks(self, key: str, text_type: str) -> list["Fields"]:
         """A field that holds a list of blocks, or a string that stands for one text block."""
         value = self.get(key, str, list)
         if isinstance(value, str):
-            return [Fields({"type": text_type, "text": value}, self.path(key))]
-        return list(self.each(key))
+            return [Fields({"type": text_type, "text": value}, (*self._steps, key))]
+        return self.each(key)
 
     def pick(self, **kinds: type) -> Json:
         """Those of these keys that are given."""

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import tomllib
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib import resources
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -38,6 +39,7 @@ class Table:
             waiting = {name.lower(): fields for name, fields in source.items()}
             while waiting:
                 self._add(next(iter(waiting)), waiting, ())
+        self.for_model = lru_cache(maxsize=256)(self._for_model)
         self._map = {
             pattern.lower(): self._mapped_row(pattern, name)
             for pattern, name in (model_map or {}).items()
@@ -54,7 +56,7 @@ class Table:
         keys = [key for key in self._map if key in model.lower()]
         return self._map[max(keys, key=len)] if keys else None
 
-    def for_model(self, model: str) -> Dialect | None:
+    def _for_model(self, model: str) -> Dialect | None:
         fits = [
             (row.name not in self._own, fit, row.name)
             for row in self.rows.values()

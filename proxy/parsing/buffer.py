@@ -11,6 +11,7 @@ its own length.
 import io
 import re
 from collections.abc import Callable, Generator, Iterable
+from functools import cached_property
 from typing import TypeVar
 
 from proxy.parsing.events import Ending
@@ -27,13 +28,24 @@ class Markers:
 
     def __init__(self, *groups: Iterable[str]) -> None:
         spellings = sorted({item for group in groups for item in group}, key=len, reverse=True)
+        self._spellings = spellings
         self.longest = len(spellings[0]) if spellings else 0
         self.prefixes = {item[:size] for item in spellings for size in range(1, len(item))}
-        self.whole = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
-        self.whole_or_begun = re.compile("|".join(map(_whole_or_begun, spellings)) or "(?!)")
-        firsts = re.escape("".join(sorted({item[0] for item in spellings})))
-        # Part of one line, in which no marker can begin, with no blank space at its end.
-        self.plain = re.compile(rf"[^\n{firsts}]+(?<!\s)")
+
+    # Compiled on first use: detection tries every row, and needs few of its patterns.
+    @cached_property
+    def whole(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._spellings)) or "(?!)")
+
+    @cached_property
+    def whole_or_begun(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_whole_or_begun, self._spellings)) or "(?!)")
+
+    @cached_property
+    def plain(self) -> re.Pattern[str]:
+        """Part of one line, in which no marker can begin, with no blank space at its end."""
+        firsts = re.escape("".join(sorted({item[0] for item in self._spellings})))
+        return re.compile(rf"[^\n{firsts}]+(?<!\s)")
 
 
 def _whole_or_begun(marker: str) -> str:

@@ -19,7 +19,7 @@ class CallIds:
         self._prefix = row.name_prefix[0] if row.name_prefix else ""
         self._used: set[str] = set()
         self._numbers: set[int] = set()
-        for call_id in used if row.ids == "numbered" else ():
+        for call_id in used:
             self.reserve(call_id)
 
     def new(self, name: str, number: int | None = None) -> str:

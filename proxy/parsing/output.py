@@ -51,15 +51,18 @@ class Output:
                 return
             self.begun.add(region)
         body = text.rstrip()
+        trailing, trailing_start = text[len(body) :], start + len(body)
         if body:
             if region in self._space:
                 space_start, pieces = self._space.pop(region)
                 space = "".join(pieces)
-                joined = space_start + len(space) == start
-                self.events.append(Text(region, space, space_start if joined else -1))
+                if space_start + len(space) == start:
+                    body, start = space + body, space_start
+                else:
+                    self.events.append(Text(region, space, -1))
             self.events.append(Text(region, body, start))
-        if len(body) < len(text):
-            self._space.setdefault(region, (start + len(body), []))[1].append(text[len(body) :])
+        if trailing:
+            self._space.setdefault(region, (trailing_start, []))[1].append(trailing)
 
     def flows(self, region: Region) -> bool:
         """Whether the region's text now goes out as it comes."""

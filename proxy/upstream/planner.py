@@ -93,10 +93,11 @@ class Planner:
         asked = plan.asked
         splits = self._upstream_splits(plan, model)
         start: Region = "content" if splits or not row else self._start(plan, row, model)
+        used_ids = chat.earlier_call_ids(plan.sent) if row and row.ids == "numbered" else []
         options = Options(
             starts_in=start,
             tools=chat.offered_tools(asked),
-            used_ids=(*chat.earlier_call_ids(asked), *chat.earlier_call_ids(plan.sent)),
+            used_ids=tuple(used_ids),
             one_call=asked.get("parallel_tool_calls") is False,
             json_mode=chat.answer_schema(asked) is not None,
             stream_arguments=settings.stream_arguments and bool(asked.get("stream")),

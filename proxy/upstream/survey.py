@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
@@ -86,11 +87,17 @@ class Survey:
     ) -> Backend:
         key = (prefix, query, *credentials.items())
 
+        ask = partial(self._client.ask, headers=credentials, body=None, patience=patience)
+
         async def probe() -> Backend:
+            last = self._cache.last(key)
             try:
-                return await self._identify(prefix, query, credentials, patience)
+                if last and last.engine == "vllm":  # it has no /props, so spare it the question
+                    found = self._listed(await ask(f"{prefix}/v1/models"), is_router=False)
+                    if found.engine == "vllm":
+                        return found
+                return await self._identify(ask, prefix, query)
             except TimeoutError:  # a busy server is still the same server
-                last = self._cache.last(key)
                 known = last and last.engine != "unknown"
                 return replace(last, witness=None) if last and known else Backend(timed_out=True)
             except ApiError:
@@ -100,15 +107,18 @@ class Survey:
         return await self._cache.get(key, probe)
 
     async def _identify(
-        self, prefix: str, query: str, credentials: Credentials, patience: float
+        self, ask: Callable[[str], Awaitable[Answer]], prefix: str, query: str
     ) -> Backend:
-        props = await self._client.ask(f"{prefix}/props{query}", credentials, None, patience)
+        props = await ask(f"{prefix}/props{query}")
         is_router = props.body.get("role") == "router"
         if not is_router and props.body.keys() & {"chat_template", "default_generation_settings"}:
             return self._llama_server(props)
         if props.status == 503 or query:
             return Backend(status=props.status)
-        listing = await self._client.ask(f"{prefix}/v1/models", credentials, None, patience)
+        found = self._listed(await ask(f"{prefix}/v1/models"), is_router)
+        return replace(found, status=401) if props.status == 401 else found
+
+    def _listed(self, listing: Answer, is_router: bool) -> Backend:
         entries = [entry for entry in objects_in(listing.body.get("data")) if entry.get("id")]
         models = tuple(str(entry["id"]) for entry in entries)
         sources = {str(entry["id"]): str(entry.get("root") or "") for entry in entries}
@@ -117,7 +127,7 @@ class Survey:
             models=models,
             sources=sources,
             identity=self._identity(sources),
-            status=401 if props.status == 401 else listing.status,
+            status=listing.status,
             witness=listing.witness,
         )
         if is_router or "llama-swap" in owners:

@@ -97,7 +97,7 @@ def _parts(block: Fields) -> list[Part]:
 
 
 def _tools(request: Fields) -> Json:
-    given = list(request.each("tools"))
+    given = request.each("tools")
     # Tools that are loaded along the way go last, so the ones before them stay cached.
     given.sort(key=lambda tool: bool(tool.get("defer_loading", bool)))
     tools = [

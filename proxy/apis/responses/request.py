@@ -69,7 +69,7 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: Fields) -> Non
     if kind == "message":
         _add_message(conversation, item)
     elif kind == "reasoning":
-        parts = list(item.each("content")) or list(item.each("summary"))
+        parts = item.each("content") or item.each("summary")
         if reasoning := "".join(part.need("text", str) for part in parts):
             conversation.assistant(reasoning=reasoning)
     elif kind in ("function_call", "custom_tool_call"):

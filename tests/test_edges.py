@@ -18,6 +18,7 @@ KEYED = "<tool_call>f<arg_key>a</arg_key><arg_value>x</arg_value></tool_call>"
 JSON = '<tool_call>{"name": "f", "arguments": {"a": "x"}}</tool_call>'
 OTHER = '<tool_call>{"name": "g", "arguments": {}}</tool_call>'
 XML = "<tool_call>\n<function=f>\n<parameter=a>\nx\n</parameter>\n</function>\n</tool_call>"
+KIMI = write_call(TABLE.named("kimi-k2"), *F)
 SAME = object()  # the raw text itself
 
 
@@ -67,6 +68,14 @@ def test_reasoning(raw, finish, reasoning, content, calls):
         ("hermes", f"```a```\n{JSON} Done.", "```a```\n Done.", [F]),
         ("hermes", "```\n</think>\n```<|im_end|>", "```\n</think>\n```", []),
         ("hermes", "A <|im_end|> B<|im_end|>\n<|endoftext|>", "A <|im_end|> B", []),
+        ("kimi-k2", "Hm.<|tool_calls_section_begin|>", "Hm.", []),
+        (
+            "kimi-k2",
+            KIMI.replace("<|tool_calls_section_end", "noise<|tool_calls_section_end"),
+            None,
+            [F],
+        ),
+        ("kimi-k2", KIMI.replace("}", "}<|func_end|>"), None, [F]),
         ("kimi-k2", "`<|im_middle|>` a<|im_middle|>b", "`<|im_middle|>` ab", []),
         (
             "kimi-k3",
@@ -140,6 +149,7 @@ def test_quotes_leaks_and_ambiguous_forms(dialect, raw, content, calls):
             None,
             [("f", {"a": "x\n<parameter=a>"})],
         ),
+        ("minimax-m2", '<invoke name="g"></invoke>Then<invoke name="g"></invoke>', "Then", [G, G]),
         ("qwen-xml", "<function=nobody>\n</function>", SAME, []),
         ("hermes", JSON.replace('"x"', '"x\n\ty"'), None, [("f", {"a": "x\n\ty"})]),
         ("hermes", JSON.replace("</tool_call>", "\nDone."), "Done.", [F]),

@@ -183,6 +183,8 @@ def test_nothing_in_a_request_sends_traffic_elsewhere(upstream, proxy, keep):
         fetch(proxy.url, headers={"Host": address}, target=target)
         assert len(upstream.seen) == before + 1
     assert fetch(proxy.url, method="CONNECT", target=address).status >= 400
+    reply_with(upstream, status=307, headers={"Location": decoy.url})
+    assert fetch(proxy.url, headers={"Upgrade": "websocket", "Connection": "Upgrade"}).status == 307
     assert decoy.seen == []
 
 

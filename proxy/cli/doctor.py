@@ -178,4 +178,6 @@ class _Examination:
         content = str(said.get("content") or "")[:80]
         finding = f"no call; finish_reason {choice.get('finish_reason')}, content {content!r}"
         fix = "look at the raw text with --admin-port; with no tool support, use --prompted-tools"
+        if choice.get("finish_reason") == "length":
+            fix = "the test ran out of tokens; try again, or with reasoning switched off"
         return self._say("test call", finding, fix)

@@ -22,27 +22,19 @@ class Frame:
         self._row = attempt.row
         self._marks = attempt.marks
         self._deliver = deliver
+        self._in_section = False
 
     def read(self, opener: str) -> Reading[None]:
         """`opener` stands unread at the buffer's position; "" for a bare call."""
         attempt, buffer, row = self._attempt, self._buffer, self._row
         attempt.ambiguous = not opener or opener in row.loose_open
-        in_section = opener in row.section_open
-        if in_section:
+        self._in_section = opener in row.section_open
+        if self._in_section:
             yield from self._open(opener, self._marks.section_open)
-            opener = yield from self._next_in_section(first=True)
-            if not opener:
-                return
-        while True:
-            if row.section_open and not in_section:
-                attempt.repair("the section's opener is missing")
-            yield from self._open(opener, self._marks.call_open)
-            yield from self._calls(closed=bool(opener and row.call_close))
-            opener = (yield from self._next_in_section(first=False)) if row.section_open else ""
-            if not opener:
-                break
-            self._deliver([])  # the filler is accounted for
-            attempt.call.start = buffer.position
+            if opener := (yield from self._next_in_section(first=True)):
+                yield from self._each_call(opener)
+        else:
+            yield from self._each_call(opener)
         while (yield from buffer.take_after_space(self._marks.spare_closers)):
             pass
 
@@ -54,6 +46,18 @@ class Frame:
         self._attempt.end_call()
         yield from self._closer()
         self._hand_over()
+
+    def _each_call(self, opener: str) -> Reading[None]:
+        attempt, row = self._attempt, self._row
+        while True:
+            if row.section_open and not self._in_section:
+                attempt.repair("the section's opener is missing")
+            yield from self._open(opener, self._marks.call_open)
+            yield from self._calls(closed=bool(opener and row.call_close))
+            if not (row.section_open and (opener := (yield from self._next_in_section(False)))):
+                return
+            self._deliver([])  # the filler is accounted for
+            attempt.call.start = self._buffer.position
 
     def _open(self, opener: str, again: Markers) -> Reading[None]:
         attempt, buffer = self._attempt, self._buffer
@@ -67,17 +71,20 @@ class Frame:
         """Reads up to the section's next call opener, or else to where the section ends."""
         buffer, row = self._buffer, self._row
         start = buffer.position
+        if not first:
+            yield from buffer.take_after_space(self._marks.call_close)  # a doubled one
         yield from buffer.space()
-        limit = 0 if row.section_holds_one_call else _MAX_FILLER
+        limit = _MAX_FILLER if self._in_section and not row.section_holds_one_call else 0
         filler, marker = yield from buffer.near(self._marks.structure, limit)
         if marker in row.call_open:
             return marker
-        if not first:
+        ends = marker in row.section_close
+        if first:
+            is_empty = not filler and (ends or (yield from self._attempt.stops_naturally()))
+            if not is_empty or row.section_holds_one_call:
+                raise Malformed("the section holds no call")
+        elif not ends or "{" in filler:  # that may be a call that lost its markers
             buffer.seek(start)
-        elif marker in row.section_close and not (filler or row.section_holds_one_call):
-            buffer.skip(marker)
-        else:
-            raise Malformed("the section holds no call")
         return ""
 
     def _calls(self, closed: bool) -> Reading[None]:

@@ -58,6 +58,17 @@ class _Response(aiohttp.ClientResponse):
             self.content.set_exception(aiohttp.ClientPayloadError("broken framing"))
 
 
+async def _upgrade_or_nothing(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """ws_connect would follow a redirect, to any host."""
+    response = await send(request)
+    if response.status != 101:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, ())
+    return response
+
+
 class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -71,6 +82,7 @@ class Client:
         # A client's request gets a connection of its own. When a reused one is reset there is no
         # telling whether generation began, and llama-server closes after a stream unannounced.
         self._single_use = self._session(force_close=True)
+        self._upgrading = self._session((_upgrade_or_nothing,), force_close=True)
         self._pooled = self._session(keepalive_timeout=_IDLE_TIMEOUT)
 
     @property
@@ -78,8 +90,8 @@ class Client:
         return (*BROKEN_BODY, OSError, *self._connect_errors)
 
     async def close(self) -> None:
-        await self._single_use.close()
-        await self._pooled.close()
+        for session in (self._single_use, self._upgrading, self._pooled):
+            await session.close()
 
     async def send(
         self, method: str, target: str, headers: Mapping[str, str], body: Any, decompress: bool
@@ -102,7 +114,7 @@ class Client:
     ) -> aiohttp.ClientWebSocketResponse | None:
         """None if the upstream declines the upgrade."""
         try:
-            return await self._single_use.ws_connect(
+            return await self._upgrading.ws_connect(
                 self._url(target),
                 headers=self._headers(headers),
                 protocols=protocols,
@@ -179,12 +191,15 @@ class Client:
         message = f"the upstream at {self.address} gave no valid reply: {reason}"
         return ApiError(502, message, "upstream_broke_off")
 
-    def _session(self, **pooling: Any) -> aiohttp.ClientSession:
+    def _session(
+        self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (), **pooling: Any
+    ) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=self._connector(limit=0, **pooling),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            middlewares=middlewares,
             response_class=_Response,
             read_bufsize=_READ_BUFFER,
             max_line_size=MAX_HEADER,

@@ -116,7 +116,7 @@ class ReplyGrammar:
             head += ' ":" [0-9]{1,6}'
         if row.name_tail:
             head += f" ({any_text(row.name_tail)} [a-zA-Z0-9]{{9}})?"
-        closer = any_text(item for item in row.args_close[:1] if item not in row.call_close)
+        closer = any_text(row.args_close[:1])
         opener = any_text(row.args_open[:1])
         return f"{head} {any_text(row.name_close[:1])} gap {opener} gap object {_gap_then(closer)}"
 

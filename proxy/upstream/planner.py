@@ -145,11 +145,11 @@ class Planner:
         settings, table = self._settings, self._table
         if any(map(settings.prompts_tools, names)):
             return Choice(table.named("generic"), "--prompted-tools names the model", prompted=True)
+        if settings.dialect != "auto":
+            return Choice(table.named(settings.dialect), "--dialect names it")
         for name in names:
             if row := table.mapped(name):
                 return Choice(row, "the config file maps the model to it")
-        if settings.dialect != "auto":
-            return Choice(table.named(settings.dialect), "--dialect names it")
         return None
 
     def _by_name(self, names: list[str]) -> Choice:
@@ -182,7 +182,8 @@ class Planner:
                 plan.prompt_tail = await probes.prompt_tail(plain)
                 request = request if plan.prompt_tail is None else plain
         plan.parses_itself = bool(await probes.parses_itself())
-        if not (is_vllm or plan.parses_itself):
+        needs_markers = row.special or row.bare == "never"
+        if needs_markers and not (is_vllm or plan.parses_itself):
             found = await probes.has_control_markers(row)
             plan.has_control_markers = row.special if found is None else found
         situation = adapt.Situation(

@@ -33,8 +33,7 @@ def json_object(row, name, arguments):
 def name_json(row, name, arguments):
     number = ":0" if row.ids == "numbered" else ""
     head = first(row.name_prefix) + name + number + first(row.name_close)
-    closer = "" if first(row.args_close) in row.call_close else first(row.args_close)
-    return head + first(row.args_open) + as_json(arguments) + closer
+    return head + first(row.args_open) + as_json(arguments) + first(row.args_close)
 
 
 def tagged(row, name, arguments):

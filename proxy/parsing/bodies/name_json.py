@@ -30,6 +30,4 @@ def read_arguments(attempt: Attempt) -> Reading[None]:
             raise Malformed("no arguments follow the name")
         attempt.repair("the argument marker is missing")
     yield from attempt.read_json_arguments()
-    end = buffer.position
-    if (yield from buffer.take_after_space(marks.args_close)) in attempt.row.call_close:
-        buffer.seek(end)  # it closes the call too
+    yield from buffer.take_after_space(marks.args_close)

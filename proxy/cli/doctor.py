@@ -73,11 +73,11 @@ class _Examination:
             return None
         request = _TEST_CALL | {"model": model}
         plan = await self._planner.plan(request, self._key, translated=False)
-        row = plan.choice.row
+        row = plan.pick.row
         if row is None:
             fix = "name a row with --dialect, add one, or use --prompted-tools"
-            return self._say("dialect", f"none: {plan.choice.why}", fix)
-        self._say("dialect", f"{row.name}, because {plan.choice.why}")
+            return self._say("dialect", f"none: {plan.pick.why}", fix)
+        self._say("dialect", f"{row.name}, because {plan.pick.why}")
         await self._start_region(plan)
         if plan.backend.engine == "llama-server":
             await self._llama_server_flags(plan, row)

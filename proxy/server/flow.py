@@ -51,7 +51,7 @@ class Flow:
                 return await relay.copy(request, upstream, headers.mirror(upstream, decoded))
             choose = partial(self._planner.recipe, plan)
             reply = ChatReply(choose, exchange.new_reader, self._style(body, plan))
-            reply.is_expected = plan.choice.row is not None and plan.backend.engine != "unknown"
+            reply.is_expected = plan.pick.row is not None and plan.backend.engine != "unknown"
             if upstream.content_type != _SSE:
                 given = await _read_reply(upstream)
                 data = reply.whole(given)

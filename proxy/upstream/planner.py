@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from proxy.apis.chat import request as chat
 from proxy.apis.choice import ChoiceReader, Recipe
@@ -15,16 +14,11 @@ from proxy.upstream import adapt, aliases, history, prompted
 from proxy.upstream.cache import MAX_ENTRIES
 from proxy.upstream.client import Client
 from proxy.upstream.grammar import Reasoning
+from proxy.upstream.picking import Pick, Picker
 from proxy.upstream.probes import Probes, new_cache
 from proxy.upstream.survey import Backend, Credentials, Survey
 
 log = logging.getLogger("chatsieve")
-
-
-class Choice(NamedTuple):
-    row: Dialect | None
-    why: str
-    prompted: bool = False
 
 
 @dataclass
@@ -33,7 +27,7 @@ class Plan:
     sent: Json
     backend: Backend
     probes: Probes
-    choice: Choice
+    pick: Pick
     prompt_tail: str | None = None
     parses_itself: bool = False
     has_control_markers: bool = False
@@ -44,7 +38,7 @@ class Plan:
 class Planner:
     def __init__(self, settings: Settings, table: Table, client: Client) -> None:
         self._settings = settings
-        self._table = table
+        self._picker = Picker(settings, table)
         self._client = client
         self._survey = Survey(client)
         self._probe_cache = new_cache()
@@ -68,26 +62,27 @@ class Planner:
         backend = await self.backend(request, credentials)
         request = aliases.resolve(request, self._settings.aliases)
         probes = Probes(self._client, self._probe_cache, backend, credentials)
-        passes = self.passes_filter(backend)
-        choice = await self._choose(backend, probes) if passes else Choice(None, "")
-        plan = Plan(chat.from_legacy(request), request, backend, probes, choice)
-        if choice.row or translated:
+        pick = Pick(None, "the model fails the filter")
+        if self.passes_filter(backend):
+            pick = await self._picker.with_template(backend.names, probes)
+        plan = Plan(chat.from_legacy(request), request, backend, probes, pick)
+        if pick.row or translated:
             plan.sent = await self._adapt(plan, translated)
             plan.is_binding = translated or plan.sent != request
         return plan
 
     def recipe(self, plan: Plan, reply_model: str) -> Recipe | None:
         """None leaves the reply untouched."""
-        settings, choice = self._settings, plan.choice
+        settings, pick = self._settings, plan.pick
         model = reply_model or plan.backend.model
         if not plan.is_binding:
             if not settings.passes_filter(model):
                 return None
-            if plan.backend.engine == "unknown" or not choice.row:
-                choice = self._configured([model]) or self._by_name([model])
-            if not choice.row:
+            if plan.backend.engine == "unknown" or not pick.row:
+                pick = self._picker.without_template([model])
+            if not pick.row:
                 return None
-        row = choice.row
+        row = pick.row
         if row and plan.backend.eos_token.strip() not in ("", *row.stops):
             row = replace(row, stops=(*row.stops, plan.backend.eos_token.strip()))
         asked = plan.asked
@@ -107,7 +102,7 @@ class Planner:
         return Recipe(
             model,
             row,
-            choice.why,
+            pick.why,
             options,
             trusts_prompt_text=settings.starts_in == "auto" and not splits,
             prefill=prefill,
@@ -130,39 +125,11 @@ class Planner:
                 "be read: start it with --special"
             )
 
-    async def _choose(self, backend: Backend, probes: Probes) -> Choice:
-        if configured := self._configured(backend.names):
-            return configured
-        by_name = self._by_name(backend.names)
-        rows = await probes.fitting_rows(self._table)
-        if not rows:
-            return by_name
-        if len(rows) > 1 and by_name.row in rows:
-            return Choice(by_name.row, "the template's call fits, and so does the model's name")
-        return Choice(rows[0], "it reads back the call that the model's template writes")
-
-    def _configured(self, names: list[str]) -> Choice | None:
-        settings, table = self._settings, self._table
-        if any(map(settings.prompts_tools, names)):
-            return Choice(table.named("generic"), "--prompted-tools names the model", prompted=True)
-        if settings.dialect != "auto":
-            return Choice(table.named(settings.dialect), "--dialect names it")
-        for name in names:
-            if row := table.mapped(name):
-                return Choice(row, "the config file maps the model to it")
-        return None
-
-    def _by_name(self, names: list[str]) -> Choice:
-        for name in names:
-            if row := self._table.for_model(name):
-                return Choice(row, "the model's name matches it")
-        return Choice(None, "neither the template nor the name matches a row")
-
     async def _adapt(self, plan: Plan, translated: bool) -> Json:
-        backend, probes, row = plan.backend, plan.probes, plan.choice.row
+        backend, probes, row = plan.backend, plan.probes, plan.pick.row
         is_vllm = backend.engine == "vllm"
         request = adapt.for_translation(plan.asked, backend, row) if translated else plan.asked
-        if row and plan.choice.prompted:
+        if row and plan.pick.prompted:
             request = prompted.as_text(request, row)
         elif "messages" in request:
             request = request | {"messages": history.mend(request["messages"], row, is_vllm)}
@@ -173,8 +140,8 @@ class Planner:
             return request
         forces = chat.forced_tools(request) or chat.answer_schema(request)
         guesses = self._settings.starts_in == "auto" and bool(row.think_close)
-        # vLLM returns the real prompt with its reply, which is too late only for a grammar.
-        if (guesses and (forces or not is_vllm)) or (translated and "reasoning_effort" in request):
+        # vLLM also returns the real prompt, but too late for a grammar, and not for every model.
+        if guesses or (translated and "reasoning_effort" in request):
             plan.prompt_tail = await probes.prompt_tail(request)
             if plan.prompt_tail is None and translated:
                 # Agents always send an effort, and some templates refuse levels that they lack.

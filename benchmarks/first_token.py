@@ -10,7 +10,7 @@ from benchmarks import harness
 from tests.support.web import PARAMETERS, QUESTION
 
 TURNS = 67
-PAUSE = 1.6  # twice this is long enough for the proxy to check the upstream's identity again
+PAUSE = 1.2  # twice this is long enough for the proxy to check the upstream's identity again
 FILE = 'def add(a, b):\n    """Adds é."""\n    return a + b\n' * 88
 ARGUMENTS = {"path": "a.py", "limit": 40}
 FUNCTIONS = [{"name": f"tool{number}", "description": "Reads. " * 200} for number in range(20)]

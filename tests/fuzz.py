@@ -85,5 +85,8 @@ def body_fuzzer(body):
 
 if __name__ == "__main__":
     target = sys.argv.pop(1)
-    atheris.Setup([*sys.argv, "-max_len=120", "-len_control=0"], fuzz_sse if target == "sse" else body_fuzzer(target))
+    atheris.Setup(
+        [*sys.argv, "-max_len=120", "-len_control=0"],
+        fuzz_sse if target == "sse" else body_fuzzer(target),
+    )
     atheris.Fuzz()

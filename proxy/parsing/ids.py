@@ -19,6 +19,7 @@ class CallIds:
         self._prefix = row.name_prefix[0] if row.name_prefix else ""
         self._used: set[str] = set()
         self._numbers: set[int] = set()
+        self._searched_to: dict[int, int] = {}  # so that many repeats of one id stay linear
         for call_id in used:
             self.reserve(call_id)
 
@@ -28,9 +29,11 @@ class CallIds:
         if self._style == "nine":
             return _nine(secrets.token_bytes(9))
         if number is None or f"{self._prefix}{name}:{number}" in self._used:
-            number = number or 0
+            wanted = number or 0
+            number = self._searched_to.get(wanted, wanted)
             while number in self._numbers:
                 number += 1
+            self._searched_to[wanted] = number
         return self.reserve(f"{self._prefix}{name}:{number}")
 
     def acceptable(self, call_id: str, name: str) -> str:

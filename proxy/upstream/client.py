@@ -22,7 +22,8 @@ BROKEN_BODY = (aiohttp.ClientError, HttpProcessingError)
 _CONNECT_TIMEOUT = 3
 _PROBE_CONNECT_TIMEOUT = 1
 _REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
-_IDLE_TIMEOUT = 3.5  # both engines close an idle connection after 5 s
+# aiohttp closes an idle connection within twice this. Both engines close theirs after 5 s.
+IDLE_TIMEOUT = 1.9
 _READ_BUFFER = 2**16
 
 
@@ -83,7 +84,7 @@ class Client:
         # telling whether generation began, and llama-server closes after a stream unannounced.
         self._single_use = self._session(force_close=True)
         self._upgrading = self._session((_upgrade_or_nothing,), force_close=True)
-        self._pooled = self._session(keepalive_timeout=_IDLE_TIMEOUT)
+        self._pooled = self._session(keepalive_timeout=IDLE_TIMEOUT)
 
     @property
     def _errors(self) -> tuple[type[Exception], ...]:

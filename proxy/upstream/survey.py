@@ -11,14 +11,14 @@ from urllib.parse import quote
 from proxy.apis.errors import ApiError
 from proxy.jsonio import Json, as_object, dumps, objects_in
 from proxy.upstream.cache import ProbeCache
-from proxy.upstream.client import Answer, Client
+from proxy.upstream.client import IDLE_TIMEOUT, Answer, Client
 
 Engine = Literal["llama-server", "vllm", "unknown"]
 Credentials = Mapping[str, str]
 
 PATIENCE = 2.0
 LOADING_PATIENCE = 900.0  # a router answers only once it has loaded the model
-_FRESH_WHILE_CONNECTED = 3.0
+_FRESH_WHILE_CONNECTED = IDLE_TIMEOUT - 0.1  # later, a closed connection is no sign of a restart
 _FRESH = 1.0
 _FRESH_AFTER_SILENCE = 30.0
 

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from statistics import median
 
 from llm_router_utils.sglang.srt.entrypoints.openai.protocol import Tool
 from llm_router_utils.sglang.srt.function_call.function_call_parser import FunctionCallParser
@@ -47,7 +48,7 @@ def ours(row, pieces, text):
     events = [event for piece in pieces for event in parser.feed(piece)] + parser.finish("stop")
     spent = time.process_time() - started
     assert json.loads(assemble(events).calls[0].arguments) == {"text": text}
-    return spent / len(pieces) * 1e6, True
+    return spent / len(pieces) * 1e6
 
 
 def theirs(name, pieces):
@@ -87,9 +88,11 @@ def run():
         row, results[name] = TABLE.named(name), []
         for size in SIZES:
             text = (CODE * size)[:size]
-            pieces, rounds = deltas(row, text), range(5 if size == SIZES[0] else 1)
-            mine, _ = min(ours(row, pieces, text) for _ in rounds)
-            results[name].append((mine, *min(theirs(peer, pieces) for _ in rounds)))
+            pieces, rounds = deltas(row, text), range(25 if size == SIZES[0] else 1)
+            # In turns, so that the machine's moods fall on both alike.
+            runs = [(ours(row, pieces, text), *theirs(peer, pieces)) for _ in rounds]
+            mine, other, finished = zip(*runs, strict=True)
+            results[name].append((median(mine), median(other), all(finished)))
         cells = (
             f"{a:12.1f}{('' if done else '>') + f'{b:.1f}':>8}" for a, b, done in results[name]
         )

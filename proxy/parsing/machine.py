@@ -47,10 +47,12 @@ class Machine:
 
     def plain_text(self) -> tuple[Region, Callable[[str], object]] | None:
         """In the middle of ordinary text: its region, and a test for text that changes nothing."""
-        buffer, place, sought = self._buffer, self._place, self._sought
-        is_idle = sought and buffer.released == buffer.size and place.quotes.is_mid_line
-        if sought and is_idle and self._output.flows(place.region):
-            return place.region, sought.plain.fullmatch
+        if self._sought is None:
+            return None
+        buffer, place = self._buffer, self._place
+        is_idle = buffer.released == buffer.size and place.quotes.is_mid_line
+        if is_idle and self._output.flows(place.region):
+            return place.region, self._sought.plain.fullmatch
         return None
 
     def note_passed(self, count: int, last: str) -> None:

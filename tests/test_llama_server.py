@@ -363,5 +363,6 @@ def test_doctor_names_each_problem(llama):
     assert doctor(server)[0] == ["key"]
     assert doctor(server, "--api-key", "k")[0] == []
     assert doctor(server, "--api-key", "k", "--model-id", "other")[0] == ["model"]
+    assert doctor(server, "--api-key", "k", "--upstream", f"{server.url}/v1")[0] == ["reachable"]
     server.stop()
     assert doctor(server)[0] == ["reachable"]

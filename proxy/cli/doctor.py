@@ -97,10 +97,9 @@ class _Examination:
         except (ApiError, TimeoutError) as error:
             self._say("reachable", str(error) or f"{self._client.address} does not answer", fix)
             return False
-        fixes = {
-            404: "give --upstream the server's base URL, without /v1",
-            503: "wait until the model has loaded",
-        }
+        fixes = {503: "wait until the model has loaded"}
+        if self._settings.upstream.endswith("/v1"):
+            fixes[404] = "give --upstream the server's base URL, without /v1"
         finding = self._client.address + (f" answers {status}" if status in fixes else "")
         self._say("reachable", finding, fixes.get(status, ""))
         return status not in fixes
@@ -116,7 +115,8 @@ class _Examination:
 
     async def _model(self, backend: Backend, asked: str | None) -> str | None:
         model = asked or backend.model or (backend.models[0] if len(backend.models) == 1 else "")
-        choices = f"pass --model with one of: {printable(', '.join(backend.models))}"
+        listed = printable(", ".join(backend.models)) or "none are listed"
+        choices = f"name a model with --model ({listed})"
         if not model:
             self._say("model", "the upstream does not have exactly one", choices)
             return None

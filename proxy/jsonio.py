@@ -58,3 +58,7 @@ def as_object(value: Any) -> Json:
 
 def objects_in(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}

@@ -51,7 +51,7 @@ class Conversation:
         self._turns: list[Json] = []
         self._open_calls: set[str] = set()
         # Nothing may stand between a call and its results, so these wait for the last result.
-        self._waiting_notes: list[Part] = []
+        self._waiting_notes: list[str] = []
         self._waiting_parts: list[Part] = []
 
     def system(self, text: str) -> None:
@@ -115,7 +115,7 @@ class Conversation:
         notes, parts = self._waiting_notes, self._waiting_parts
         self._waiting_notes, self._waiting_parts = [], []
         for note in notes:
-            self.system(str(note))
+            self.system(note)
         self.user(parts)
 
     def _turn(self, role: str) -> Json:

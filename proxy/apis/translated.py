@@ -45,11 +45,9 @@ def new_id(prefix: str) -> str:
 class TranslatedReply:
     """Writes nothing until the upstream has begun, so an early error can still be a status."""
 
-    untouched = False
-
     def __init__(self, writer: Writer) -> None:
         self.error: ApiError | None = None
-        self.has_begun = False
+        self._has_begun = False
         self._writer = writer
         self._reader: ChoiceReader | None = None
         self._events = sse.EventReader()
@@ -85,7 +83,7 @@ class TranslatedReply:
     def fail(self, error: ApiError) -> bytes:
         self._is_over, self.error = True, error
         held = self._reader.finish(None) if self._reader else []
-        if not self.has_begun:
+        if not self._has_begun:
             return b""
         return self._write(held) + self._encode(lambda: self._writer.fail(error))
 
@@ -151,6 +149,6 @@ class TranslatedReply:
         return self._encode(lambda: [out for event in events for out in self._writer.write(event)])
 
     def _encode(self, step: Callable[[], list[Json]]) -> bytes:
-        opening = b"" if self.has_begun else b"".join(map(sse.named_event, self._writer.begin()))
-        self.has_begun = True
+        opening = b"" if self._has_begun else b"".join(map(sse.named_event, self._writer.begin()))
+        self._has_begun = True
         return opening + b"".join(map(sse.named_event, step()))

@@ -47,9 +47,11 @@ def demo(context: click.Context, /, once: bool, **options: object) -> None:
     settings = Settings(
         api=given.api, stream_arguments=given.stream_arguments, verbose=given.verbose
     )
-    if not once:
+    if once:
+        settings = replace(settings, port=0)
+    else:
         settings = replace(settings, host=given.host, port=given.port, admin_port=given.admin_port)
-    run(_demo(replace(settings, port=0) if once else settings, once))
+    run(_demo(settings, once))
 
 
 async def _demo(settings: Settings, once: bool) -> None:

@@ -79,6 +79,11 @@ class Dialect:
     content_channel: str = ""
     call_channel: str = ""
 
+    @property
+    def usual_prefix(self) -> str:
+        """What the model writes before a tool's name, if anything."""
+        return self.name_prefix[0] if self.name_prefix else ""
+
     def region_after(self, prompt: str, prefill: int = 0) -> Region:
         """Where a reply to `prompt` begins. Its last `prefill` characters are the client's."""
         if prompt[-_TAIL:].rstrip().endswith(self.think_open):

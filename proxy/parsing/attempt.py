@@ -62,7 +62,7 @@ class Attempt:
     def set_name(self, name: str) -> None:
         if self.row.ids == "numbered" and name not in self.tools:
             # Some clients replace an id's punctuation, and the model imitates its history.
-            prefix = re.sub(r"\W", "_", "".join(self.row.name_prefix[:1]))
+            prefix = re.sub(r"\W", "_", self.row.usual_prefix)
             replaced = re.fullmatch(rf"{prefix}(.+)_([0-9]{{1,9}})", name)
             if replaced and replaced[1] in self.tools:
                 self.repair("the id's punctuation is replaced")

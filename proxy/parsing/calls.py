@@ -41,7 +41,7 @@ class Calls:
 
     def read_addressed(self, recipient: str) -> Reading[None]:
         """The body of a message whose header, still unreleased, names a recipient."""
-        name = recipient.removeprefix("".join(self._row.name_prefix[:1]))
+        name = recipient.removeprefix(self._row.usual_prefix)
         attempt = self._attempt(held=False)
         attempt.call.start = self._buffer.released
         # Without the prefix, the recipient may be one of the vendor's built-in tools.

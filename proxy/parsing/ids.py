@@ -16,7 +16,7 @@ NUMBERED = re.compile(r"(.+):([0-9]{1,9})")
 class CallIds:
     def __init__(self, row: Dialect, used: Iterable[str] = ()) -> None:
         self._style = row.ids
-        self._prefix = row.name_prefix[0] if row.name_prefix else ""
+        self._prefix = row.usual_prefix
         self._used: set[str] = set()
         self._numbers: set[int] = set()
         self._searched_to: dict[int, int] = {}  # so that many repeats of one id stay linear

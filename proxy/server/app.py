@@ -97,10 +97,7 @@ class Proxy:
                 raise ApiError(502, "the upstream's list of models broke off") from None
         if upstream.status == 200 and (listing := load_object(body)):
             body = dumps(aliases.listed(listing, self._settings.aliases))
-        response = headers.mirror(upstream, new_body=True)
-        await response.prepare(request)
-        await response.write_eof(body)
-        return response
+        return await relay.send_whole(request, upstream, body, is_new=True)
 
 
 def _refusal(error: ApiError, other: re.Match[str] | None) -> web.Response:

@@ -13,7 +13,7 @@ from proxy.apis.chat.request import is_legacy
 from proxy.apis.choice import REASONING_KEYS
 from proxy.apis.errors import ApiError, bad_field, broke_off, from_upstream
 from proxy.apis.translated import Api, TranslatedReply
-from proxy.jsonio import Json, dumps, loads
+from proxy.jsonio import Json, dumps, loads, without
 from proxy.server import headers, relay
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
@@ -56,11 +56,7 @@ class Flow:
                 given = await _read_reply(upstream)
                 data = reply.whole(given)
                 changed = data is not given or "Content-Encoding" in upstream.headers
-                response = headers.mirror(upstream, changed)
-                response.content_length = len(data)
-                await response.prepare(request)
-                await response.write_eof(data)
-                return response
+                return await relay.send_whole(request, upstream, data, changed)
             response = headers.mirror(upstream, new_body=True)
             await response.prepare(request)
             stream = Stream(request, response, reply, self._settings)
@@ -139,8 +135,7 @@ class Flow:
         if not (is_too_long and plan.backend.engine == "vllm" and "max_tokens" in chat):
             raise refusal
         # vLLM counts the output limit against the context. Without one, it uses what is left.
-        unlimited = {key: value for key, value in chat.items() if key != "max_tokens"}
-        await self._answer(request, api, path, unlimited, reply, stream)
+        await self._answer(request, api, path, without(chat, "max_tokens"), reply, stream)
 
     @contextlib.asynccontextmanager
     async def _sent(

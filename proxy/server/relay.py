@@ -49,6 +49,17 @@ async def copy(
         await response.write(data)
 
 
+async def send_whole(
+    request: web.Request, upstream: aiohttp.ClientResponse, body: bytes, is_new: bool
+) -> web.StreamResponse:
+    """The upstream's status and headers, with a body that has been read and may have changed."""
+    response = headers.mirror(upstream, is_new)
+    response.content_length = len(body)
+    await response.prepare(request)
+    await response.write_eof(body)
+    return response
+
+
 def cut_off(request: web.Request) -> None:
     """A body that broke off must not reach the client looking whole."""
     if request.transport:

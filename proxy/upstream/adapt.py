@@ -13,7 +13,7 @@ from proxy.apis.chat.request import (
 )
 from proxy.apis.errors import bad_field
 from proxy.dialects.row import Dialect
-from proxy.jsonio import Json, dumps, objects_in
+from proxy.jsonio import Json, dumps, objects_in, without
 from proxy.upstream.grammar import Reasoning, ReplyGrammar
 from proxy.upstream.survey import Backend
 
@@ -105,9 +105,8 @@ def for_translation(request: Json, backend: Backend, row: Dialect | None) -> Jso
 
 
 def without_effort(request: Json) -> Json:
-    arguments = {k: v for k, v in template_arguments(request).items() if k != "reasoning_effort"}
-    kept = {key: value for key, value in request.items() if key != "reasoning_effort"}
-    return kept | {"chat_template_kwargs": arguments}
+    arguments = without(template_arguments(request), "reasoning_effort")
+    return without(request, "reasoning_effort") | {"chat_template_kwargs": arguments}
 
 
 def _without_images(message: Json) -> Json:

@@ -38,14 +38,15 @@ class ReplyGrammar:
             thought = grammar.through(dict.fromkeys(row.content_close, sequel))
             return f"{self._header(row.think_channel)} {thought} | {answer}"
         answer = grammar.define(f"gap {answer}")
-        if self._reasoning == "closed" or not row.think_close:
+        can_open = self._reasoning == "optional" and row.think_open
+        if not (row.think_close and (self._reasoning == "open" or can_open)):
             return answer
         sequels = dict.fromkeys(row.think_close, answer)
         if row.call_ends_reasoning and self._after_opener:
             sequels |= dict.fromkeys(row.call_open, self._after_opener)
         thought = grammar.through(sequels)
-        if self._reasoning == "open" or not row.think_open:
-            return thought if self._reasoning == "open" else answer
+        if self._reasoning == "open":
+            return thought
         return f"gap {any_text(row.think_open)} {thought} | {answer}"
 
     def _header(self, channel: str) -> str:
@@ -95,7 +96,7 @@ class ReplyGrammar:
 
     def _addressed_call(self, tools: Mapping[str, Any]) -> str:
         row = self._row
-        recipient = f" {row.recipient_open[0]}{''.join(row.name_prefix[:1])}"
+        recipient = f" {row.recipient_open[0]}{row.usual_prefix}"
         head = text(row.channel_open[0] + row.call_channel + recipient)
         content_type = f'(" "? {any_text(row.format_open)}? "json")?'
         return f"{head} {any_text(tools)} {content_type} {text(row.header_close[0])} object"
@@ -111,7 +112,7 @@ class ReplyGrammar:
 
     def _name_json(self, name: str, schema: ToolSchema) -> str:
         row = self._row
-        head = text("".join(row.name_prefix[:1]) + name)
+        head = text(row.usual_prefix + name)
         if row.ids == "numbered":
             head += ' ":" [0-9]{1,6}'
         if row.name_tail:
@@ -145,7 +146,7 @@ class ReplyGrammar:
 
     def _literal(self, name: str, schema: ToolSchema) -> str:
         row = self._row
-        head = text("".join(row.name_prefix[:1]) + name + row.brackets[0])
+        head = text(row.usual_prefix + name + row.brackets[0])
         if not schema.properties:
             return f"{head} {text(row.brackets[1])}"
         assign = '"="' if row.brackets == "()" else '":"'

@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.apis.chat.request import forced_tools, offered_tools, text_of
 from proxy.dialects.row import Dialect
-from proxy.jsonio import Json, as_object, load_object, objects_in
+from proxy.jsonio import Json, as_object, load_object, objects_in, without
 from proxy.upstream.history import with_more_content
 
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
@@ -34,7 +34,7 @@ def as_text(request: Json, row: Dialect) -> Json:
                 given = function.get("arguments")
                 parsed = load_object(given) if isinstance(given, str) else None
                 texts.append(_call(row, function.get("name"), given if parsed is None else parsed))
-            message = {key: value for key, value in message.items() if key != "tool_calls"}
+            message = without(message, "tool_calls")
             message["content"] = "\n".join(filter(None, texts))
         elif is_result:
             name = names.get(str(message.get("tool_call_id"))) or message.get("name") or "the tool"
@@ -51,8 +51,7 @@ def as_text(request: Json, row: Dialect) -> Json:
             messages[0] = with_more_content(messages[0], instructions)
         else:
             messages.insert(0, {"role": "system", "content": instructions})
-    kept = {key: value for key, value in request.items() if key not in _TOOL_FIELDS}
-    return kept | {"messages": messages}
+    return without(request, *_TOOL_FIELDS) | {"messages": messages}
 
 
 def _instructions(request: Json, row: Dialect) -> str:

@@ -28,13 +28,12 @@ class ChoiceWriter:
         self._open_call = 0
 
     def whole(self, choice: Json) -> Json:
-        message = as_object(choice.get("message"))
-        choice, events = self._read(choice, message, choice.get("finish_reason") or "stop")
+        given = as_object(choice.get("message"))
+        choice, events = self._read(choice, given, choice.get("finish_reason") or "stop")
         result = assemble(events)
-        message = self._without_text(message) | {"content": result.content}
-        reasoning = upstream_reasoning(as_object(choice["message"])) + (result.reasoning or "")
-        if reasoning:
-            message |= self._reasoning(as_object(choice["message"]), reasoning)
+        message = self._without_text(given) | {"content": result.content}
+        if reasoning := upstream_reasoning(given) + (result.reasoning or ""):
+            message |= self._reasoning(given, reasoning)
         calls = objects_in(message.get("tool_calls")) + [
             _call(call.id, call.name, call.arguments) for call in result.calls
         ]

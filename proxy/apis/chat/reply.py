@@ -105,7 +105,7 @@ class ChatReply:
         for choice in given:
             writer = self._writer(choice.get("index", 0), prompt)
             choices += writer.streamed(choice)
-        if not (has_more or self._style.wants_logprobs or writer.reader.ending) and len(given) == 1:
+        if not (has_more or self._style.wants_logprobs or writer.reader.ending):
             self._shape = TokenShape.of(chunk, writer, self._chunks)
         if has_more and not choices:
             choices = [given[-1] | {"delta": {}, "logprobs": None}]

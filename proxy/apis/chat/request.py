@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.jsonio import Json, as_object, objects_in
+from proxy.jsonio import Json, as_object, objects_in, without
 
 
 def offered_tools(request: Json) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def from_legacy(request: Json) -> Json:
     for position, message in enumerate(history):
         if function := message.get("function_call"):
             call_id = f"call{position:05d}"
-            message = {key: item for key, item in message.items() if key != "function_call"}
+            message = without(message, "function_call")
             message["tool_calls"] = [{"id": call_id, "type": "function", "function": function}]
         elif message.get("role") == "function":
             message = message | {"role": "tool", "tool_call_id": call_id}

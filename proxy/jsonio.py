@@ -17,13 +17,13 @@ _MOST_SUSPECTS = 200
 def _has_long_digits(data: bytes) -> bool:
     """Looks at every sixth byte first, as nineteen digits cover three of those in a row."""
     sample = data[::_STRIDE].translate(_DIGITS_TO_ZERO)
-    if sample.count(b"000") > _MOST_SUSPECTS:
-        return b"0" * 19 in data.translate(_DIGITS_TO_ZERO)
     at = -1
-    while (at := sample.find(b"000", at + 1)) >= 0:
+    for _ in range(_MOST_SUSPECTS):
+        if (at := sample.find(b"000", at + 1)) < 0:
+            return False
         if _LONG_DIGITS.search(data, max(at - 1, 0) * _STRIDE, (at + 4) * _STRIDE):
             return True
-    return False
+    return b"0" * 19 in data.translate(_DIGITS_TO_ZERO)
 
 
 def loads(data: bytes) -> Any:

@@ -5,13 +5,15 @@ one is written, and the upstream's prompt cache holds.
 """
 
 import re
+from typing import Any
 
 from proxy.apis.errors import bad_field
 from proxy.jsonio import Json
 
 Part = str | Json  # text, or an image_url part
 
-_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
+_BILLING = "x-anthropic-billing-header:"
+_BILLING_LINE = re.compile(rf"^{_BILLING}.*\n?", re.MULTILINE)
 
 
 def image(url: str) -> Part:
@@ -49,34 +51,40 @@ class Conversation:
     def __init__(self) -> None:
         self._system: list[str] = []
         self._turns: list[Json] = []
+        # Only the last turn can still grow. Its content is joined when the next one begins.
+        self._role = ""
+        self._parts: list[Any] = []
         self._open_calls: set[str] = set()
         # Nothing may stand between a call and its results, so these wait for the last result.
         self._waiting_notes: list[str] = []
         self._waiting_parts: list[Part] = []
 
     def system(self, text: str) -> None:
-        text = _BILLING_LINE.sub("", text)
+        if _BILLING in text:
+            text = _BILLING_LINE.sub("", text)
         if not text.strip() or text in self._system:
             return
         if not self._turns:
             self._system.append(text)
         elif self._open_calls:
             self._waiting_notes.append(text)
-        elif self._turns[-1]["role"] == "tool":
+        elif self._role == "tool":
             # As a user turn it would make templates drop this round's reasoning.
-            self._turns[-1]["parts"].append(text)
+            self._parts.append(text)
         else:
-            self._turn("user")["parts"].append(text)
+            self.user([text])
 
     def user(self, parts: list[Part]) -> None:
         if self._open_calls:
             self._waiting_parts += parts
         elif parts:
-            self._turn("user")["parts"] += parts
+            if self._role != "user":
+                self._begin({"role": "user"})
+            self._parts += parts
 
     def assistant(self, text: str = "", reasoning: str = "") -> None:
         turn = self._assistant_turn()
-        turn["text"] += text
+        self._parts.append(text)
         if reasoning:
             turn["reasoning_content"] = turn.get("reasoning_content", "") + reasoning
 
@@ -87,26 +95,30 @@ class Conversation:
         self._open_calls.add(call_id)
 
     def result(self, call_id: str, parts: list[Part]) -> None:
-        # Templates take only text in a result, so its images follow as the user's.
-        images = [part for part in parts if isinstance(part, dict)]
-        texts = [part if isinstance(part, str) else "[The image follows.]" for part in parts]
-        self._turns.append({"role": "tool", "tool_call_id": call_id, "parts": texts})
-        self._waiting_parts += images
+        self._begin({"role": "tool", "tool_call_id": call_id})
+        for part in parts:
+            if type(part) is str:
+                self._parts.append(part)
+            else:  # templates take only text in a result, so its images follow as the user's
+                self._parts.append("[The image follows.]")
+                self._waiting_parts.append(part)
         self._open_calls.discard(call_id)
         if not self._open_calls:
             self._end_round()
 
     def messages(self) -> list[Json]:
         self._end_round()
+        if self._turns:
+            self._turns[-1]["content"] = self._content()
         system = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
-        return system + [_message(turn) for turn in self._turns]
+        return system + self._turns
 
     def _assistant_turn(self) -> Json:
-        if self._waiting_parts or (self._turns and self._turns[-1]["role"] != "assistant"):
+        if self._waiting_parts or self._role != "assistant":
             self._end_round()
-        turn = self._turn("assistant")
-        turn.setdefault("text", "")
-        return turn
+            if self._role != "assistant":
+                self._begin({"role": "assistant"})
+        return self._turns[-1]
 
     def _end_round(self) -> None:
         self._open_calls.clear()
@@ -118,19 +130,14 @@ class Conversation:
             self.system(note)
         self.user(parts)
 
-    def _turn(self, role: str) -> Json:
-        if not self._turns or self._turns[-1]["role"] != role:
-            self._turns.append({"role": role, "parts": []})
-        return self._turns[-1]
+    def _begin(self, turn: Json) -> None:
+        if self._turns:
+            self._turns[-1]["content"] = self._content()
+        self._turns.append(turn)
+        self._role, self._parts = turn["role"], []
 
-
-def _message(turn: Json) -> Json:
-    message = dict(turn)
-    parts, text = message.pop("parts"), message.pop("text", "")
-    if dict in map(type, parts):
-        message["content"] = [
-            {"type": "text", "text": part} if isinstance(part, str) else part for part in parts
-        ]
-    else:
-        message["content"] = text or "\n\n".join(parts)
-    return message
+    def _content(self) -> str | list[Json]:
+        parts = self._parts
+        if self._role == "user" and dict in map(type, parts):
+            return [{"type": "text", "text": part} if type(part) is str else part for part in parts]
+        return ("" if self._role == "assistant" else "\n\n").join(parts)

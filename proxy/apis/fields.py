@@ -1,5 +1,9 @@
-"""Reading a client's request with errors that name the field."""
+"""Reading a client's request with errors that name the field.
 
+This runs for every block of an agent's history, so a path is put together only for an error.
+"""
+
+from collections.abc import Collection
 from typing import Any
 
 from proxy.apis.errors import bad_field
@@ -16,48 +20,50 @@ _KINDS = {
 
 
 class Fields:
-    __slots__ = ("_steps", "value")
+    __slots__ = ("_place", "value")
 
-    def __init__(self, value: Any, steps: tuple[str | int, ...] = ()) -> None:
+    def __init__(self, value: Any, place: tuple[Any, ...] = ()) -> None:
+        """`place` is the parent, followed by the key and any index that lead from it to here."""
         self.value: Json = value
-        self._steps = steps
-        if not isinstance(value, dict):
+        self._place = place
+        if type(value) is not dict:
             raise bad_field(self.path() or "body", "must be a JSON object")
 
-    def path(self, *keys: str) -> str:
-        return ".".join(map(str, self._steps + keys))
+    def path(self, *keys: str | int) -> str:
+        if not self._place:
+            return ".".join(map(str, keys))
+        parent: Fields = self._place[0]
+        return parent.path(*self._place[1:], *keys)
 
-    def get(self, key: str, *kinds: type) -> Any:
+    def get(self, key: str, kind: type, other: type | None = None) -> Any:
         value = self.value.get(key)
-        if value is None or type(value) in kinds or (type(value) is int and float in kinds):
+        found = type(value)
+        if value is None or found is kind or found is other or (found is int and kind is float):
             return value
-        raise bad_field(self.path(key), f"must be {' or '.join(_KINDS[kind] for kind in kinds)}")
+        wanted = " or ".join(_KINDS[each] for each in (kind, other) if each)
+        raise bad_field(self.path(key), f"must be {wanted}")
 
-    def need(self, key: str, *kinds: type) -> Any:
+    def need(self, key: str, kind: type, other: type | None = None) -> Any:
         value = self.value.get(key)
+        if type(value) is kind or type(value) is other:
+            return value
         if value is None:
             raise bad_field(self.path(key), "is required")
-        return value if type(value) in kinds else self.get(key, *kinds)
+        return self.get(key, kind, other)
 
-    def one_of(self, key: str, *choices: str) -> str:
-        value: str = self.need(key, str)
-        if value not in choices:
-            raise bad_field(self.path(key), f"must be one of {', '.join(choices)}")
-        return value
+    def one_of(self, key: str, choices: Collection[str]) -> str:
+        value = self.value.get(key)
+        if type(value) is str and value in choices:
+            return value
+        self.need(key, str)
+        raise bad_field(self.path(key), f"must be one of {', '.join(choices)}")
 
     def child(self, key: str) -> "Fields":
-        return Fields(self.get(key, dict) or {}, (*self._steps, key))
+        return Fields(self.get(key, dict) or {}, (self, key))
 
     def each(self, key: str) -> list["Fields"]:
         items = enumerate(self.get(key, list) or ())
-        return [Fields(item, (*self._steps, key, index)) for index, item in items]
-
-    def blocks(self, key: str, text_type: str) -> list["Fields"]:
-        """A field that holds a list of blocks, or a string that stands for one text block."""
-        value = self.get(key, str, list)
-        if isinstance(value, str):
-            return [Fields({"type": text_type, "text": value}, (*self._steps, key))]
-        return self.each(key)
+        return [Fields(item, (self, key, index)) for index, item in items]
 
     def pick(self, **kinds: type) -> Json:
         """Those of these keys that are given."""

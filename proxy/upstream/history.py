@@ -17,37 +17,13 @@ def mend(messages: Any, row: Dialect | None, is_vllm: bool) -> Any:
     """vLLM itself copes with broken arguments, and with either name for reasoning."""
     if not isinstance(messages, list):
         return messages
-    ids = CallIds(row) if row and row.ids != "free" else None
-    renamed: dict[str, str] = {}
-
-    def mend_call(call: Json) -> Json:
-        function = as_object(call.get("function"))
-        arguments = function.get("arguments")
-        arguments = "" if arguments is None else arguments
-        if not is_vllm and isinstance(arguments, str) and not _is_object(arguments):
-            call = call | {"function": function | {"arguments": _as_object(arguments)}}
-        if ids:
-            given = str(call.get("id") or "")
-            renamed[given] = ids.acceptable(given, str(function.get("name")))
-            call = call | {"id": renamed[given]}
-        return call
-
-    def mend_message(message: Json) -> Json:
-        if calls := objects_in(message.get("tool_calls")):
-            message = message | {"tool_calls": [mend_call(call) for call in calls]}
-        if ids and isinstance(given := message.get("tool_call_id"), str):
-            orphan = ids.acceptable(given, "") if row and row.ids == "nine" else given
-            message = message | {"tool_call_id": renamed.get(given, orphan)}
-        reasoning = message.get("reasoning")
-        if not (is_vllm or message.get("reasoning_content")) and reasoning:
-            message = message | ({"reasoning_content": reasoning} if type(reasoning) is str else {})
-        return message
-
-    return [mend_message(item) if isinstance(item, dict) else item for item in messages]
+    if not is_vllm:
+        messages = [item if _is_readable(item) else _readable(item) for item in messages]
+    return _with_acceptable_ids(messages, row) if row and row.ids != "free" else messages
 
 
 def has_user_after_result(messages: list[Json]) -> bool:
-    return any((a["role"], b["role"]) == ("tool", "user") for a, b in pairwise(messages))
+    return ("tool", "user") in pairwise([message["role"] for message in messages])
 
 
 def without_user_after_result(messages: list[Json]) -> list[Json]:
@@ -70,6 +46,59 @@ def with_more_content(message: Json, more: Any) -> Json:
         for content in contents
     ]
     return message | {"content": parts[0] + parts[1]}
+
+
+def _is_readable(message: Any) -> bool:
+    """Nearly every message is, so this quick look spares it from being copied."""
+    try:
+        for call in message.get("tool_calls", ()):
+            if type(orjson.loads(call["function"]["arguments"])) is not dict:
+                return False
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False
+    return "reasoning" not in message
+
+
+def _readable(message: Any) -> Any:
+    if not isinstance(message, dict):
+        return message
+    if calls := objects_in(message.get("tool_calls")):
+        message = message | {"tool_calls": [_with_object_arguments(call) for call in calls]}
+    reasoning = message.get("reasoning")
+    if reasoning and isinstance(reasoning, str) and not message.get("reasoning_content"):
+        message = message | {"reasoning_content": reasoning}
+    return message
+
+
+def _with_object_arguments(call: Json) -> Json:
+    function = as_object(call.get("function"))
+    arguments = function.get("arguments")
+    arguments = "" if arguments is None else arguments
+    if not isinstance(arguments, str) or _is_object(arguments):
+        return call
+    return call | {"function": function | {"arguments": _as_object(arguments)}}
+
+
+def _with_acceptable_ids(messages: list[Any], row: Dialect) -> list[Any]:
+    ids = CallIds(row)
+    renamed: dict[str, str] = {}
+
+    def rename_call(call: Json) -> Json:
+        given = str(call.get("id") or "")
+        renamed[given] = ids.acceptable(given, str(as_object(call.get("function")).get("name")))
+        return call | {"id": renamed[given]}
+
+    def rename(message: Json) -> Json:
+        if calls := objects_in(message.get("tool_calls")):
+            message = message | {"tool_calls": [rename_call(call) for call in calls]}
+        if isinstance(given := message.get("tool_call_id"), str):
+            if given in renamed:
+                return message | {"tool_call_id": renamed[given]}
+            if row.ids == "nine":
+                return message | {"tool_call_id": ids.acceptable(given, "")}
+        return message
+
+    return [rename(item) if isinstance(item, dict) else item for item in messages]
 
 
 def _is_object(arguments: str) -> bool:

@@ -52,7 +52,8 @@ def template_arguments(request: Json) -> Json:
 
 
 def last_message(request: Json) -> Json:
-    return (objects_in(request.get("messages")) or [{}])[-1]
+    messages = request.get("messages")
+    return as_object(messages[-1]) if messages and isinstance(messages, list) else {}
 
 
 def text_of(content: Any) -> str:

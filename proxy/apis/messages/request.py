@@ -43,15 +43,21 @@ API = Api("messages", translate)
 
 def _messages(request: Fields) -> list[Json]:
     conversation = Conversation()
-    for block in request.blocks("system", "text"):
-        conversation.system(block.need("text", str))
+    if isinstance(system := request.get("system", str, list), str):
+        conversation.system(system)
+    else:
+        for block in request.each("system"):
+            conversation.system(block.need("text", str))
     if not request.need("messages", list):
         raise bad_field("messages", "must not be empty")
     for message in request.each("messages"):
-        role = message.one_of("role", "user", "assistant", "system", "developer")
-        message.need("content", str, list)
-        for block in message.blocks("content", "text"):
-            _add_block(conversation, role, block)
+        role = message.one_of("role", ("user", "assistant", "system", "developer"))
+        content = message.need("content", str, list)
+        if type(content) is str:
+            _add_text(conversation, role, content)
+        else:
+            for index, block in enumerate(content):
+                _add_block(conversation, role, Fields(block, (message, "content", index)))
     return conversation.messages()
 
 
@@ -61,11 +67,7 @@ def _add_block(conversation: Conversation, role: str, block: Fields) -> None:
         arguments = dumps(block.need("input", dict)).decode()
         conversation.call(block.need("id", str), block.need("name", str), arguments)
     elif kind == "tool_result":
-        parts = [part for item in block.blocks("content", "text") for part in _parts(item)]
-        if block.get("is_error", bool):
-            first = parts.pop(0) if parts and isinstance(parts[0], str) else ""
-            parts.insert(0, f"Error: {first}")
-        conversation.result(block.need("tool_use_id", str), parts)
+        conversation.result(block.need("tool_use_id", str), _result(block))
     elif kind == "thinking":
         if reasoning := block.need("thinking", str):
             conversation.assistant(reasoning=reasoning)
@@ -73,14 +75,32 @@ def _add_block(conversation: Conversation, role: str, block: Fields) -> None:
         return
     elif role == "user":
         conversation.user(_parts(block))
-    elif role == "assistant":
-        conversation.assistant(block.need("text", str))
     else:
-        conversation.system(block.need("text", str))
+        _add_text(conversation, role, block.need("text", str))
+
+
+def _add_text(conversation: Conversation, role: str, text: str) -> None:
+    if role == "user":
+        conversation.user([text])
+    elif role == "assistant":
+        conversation.assistant(text)
+    else:
+        conversation.system(text)
+
+
+def _result(block: Fields) -> list[Part]:
+    content = block.get("content", str, list)
+    parts: list[Part] = [content]
+    if type(content) is not str:
+        parts = [part for item in block.each("content") for part in _parts(item)]
+    if block.get("is_error", bool):
+        first = parts.pop(0) if parts and isinstance(parts[0], str) else ""
+        parts.insert(0, f"Error: {first}")
+    return parts
 
 
 def _parts(block: Fields) -> list[Part]:
-    kind = block.one_of("type", "text", "image", "document", "tool_reference", "search_result")
+    kind = block.one_of("type", ("text", "image", "document", "tool_reference", "search_result"))
     if kind == "text":
         return [block.need("text", str)]
     if kind == "tool_reference":
@@ -91,7 +111,7 @@ def _parts(block: Fields) -> list[Part]:
     form = source.need("type", str)
     if kind == "document":
         return [source.need("data", str) if form == "text" else "[A document was left out.]"]
-    if source.one_of("type", "base64", "url") == "url":
+    if source.one_of("type", ("base64", "url")) == "url":
         return [image(source.need("url", str))]
     return [image(f"data:{source.need('media_type', str)};base64,{source.need('data', str)}")]
 
@@ -110,7 +130,7 @@ def _tools(request: Fields) -> Json:
     wanted = request.child("tool_choice")
     choice: str | Json | None = None
     if wanted.value:
-        kind = wanted.one_of("type", "tool", *_CHOICES)
+        kind = wanted.one_of("type", ("tool", *_CHOICES))
         name = wanted.need("name", str) if kind == "tool" else None
         choice = _CHOICES.get(kind) or {"type": "function", "function": {"name": name}}
     fields = tool_fields(tools, bool(given), choice)

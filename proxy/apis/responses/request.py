@@ -31,7 +31,7 @@ def translate(body: Any) -> tuple[Json, Writer]:
         chat["chat_template_kwargs"] = {"enable_thinking": effort != "none"}
         chat["reasoning_effort"] = effort
     wanted = request.child("text").child("format")
-    kind = wanted.one_of("type", "text", "json_object", "json_schema") if wanted.value else "text"
+    kind = wanted.one_of("type", ("text", "json_object", "json_schema")) if wanted.value else "text"
     if kind != "text":
         chat["response_format"] = {"type": kind}
     if kind == "json_schema":
@@ -91,7 +91,7 @@ def _add_item(conversation: Conversation, toolbox: Toolbox, item: Fields) -> Non
 
 
 def _add_message(conversation: Conversation, item: Fields) -> None:
-    role = item.one_of("role", "user", "assistant", "system", "developer")
+    role = item.one_of("role", ("user", "assistant", "system", "developer"))
     parts = _parts(item, "content")
     texts = [part for part in parts if isinstance(part, str)]
     if role == "user":
@@ -103,12 +103,12 @@ def _add_message(conversation: Conversation, item: Fields) -> None:
 
 
 def _parts(item: Fields, key: str) -> list[Part]:
-    item.need(key, str, list)
-    return [_part(block) for block in item.blocks(key, "input_text")]
+    given = item.need(key, str, list)
+    return [given] if type(given) is str else [_part(block) for block in item.each(key)]
 
 
 def _part(block: Fields) -> Part:
-    kind = block.one_of("type", *_TEXTS, "refusal", "input_image", "input_file")
+    kind = block.one_of("type", (*_TEXTS, "refusal", "input_image", "input_file"))
     if kind == "input_image":
         return image(block.need("image_url", str))
     if kind == "input_file":
@@ -119,11 +119,11 @@ def _part(block: Fields) -> Part:
 def _choice(request: Fields) -> str | Json | None:
     given = request.get("tool_choice", str, dict)
     if not isinstance(given, dict):
-        return given and request.one_of("tool_choice", "auto", "none", "required")
+        return given and request.one_of("tool_choice", ("auto", "none", "required"))
     choice = request.child("tool_choice")
-    if choice.one_of("type", "function", "custom", "allowed_tools") != "allowed_tools":
+    if choice.one_of("type", ("function", "custom", "allowed_tools")) != "allowed_tools":
         return _named(choice)
-    if choice.one_of("mode", "auto", "required") == "auto":
+    if choice.one_of("mode", ("auto", "required")) == "auto":
         return "auto"
     allowed = {"mode": "required", "tools": [_named(tool) for tool in choice.each("tools")]}
     return {"type": "allowed_tools", "allowed_tools": allowed}

@@ -12,6 +12,7 @@ from tests.support.processes import Process, Proxy, free_port, listens
 from tests.support.web import QUESTION, TOOLS
 
 REQUEST = orjson.dumps({"model": "laguna", "stream": True, "tools": TOOLS, "messages": QUESTION})
+ALL_APIS = ("--api", "messages", "--api", "responses")
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 from statistics import median
 
-from benchmarks import harness
+from benchmarks import conversation, harness
 
 STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 9
 # One token in ten is a newline or could begin a marker, and so takes the parser's slow path.
@@ -11,20 +11,22 @@ WORDS = [" The", " loop", " is", " off", " by", " one", ",", " so", ".\n", " use
 WORDS += [" if", " i", " <", " n", " and", " not", " the", " other", " one", "."]
 
 
-async def load(to):
+async def load(to, api):
+    body = conversation.request(api, turns=0, tools=1)
+
     async def stream(http, number):
         await asyncio.sleep(GAP * number / STREAMS)
         pieces = ["Hm</think>So", *WORDS[1:]] if number % 2 else WORDS
-        async with harness.ask(http, to, pieces, GAP) as response:
+        async with harness.ask(http, to, pieces, GAP, body, conversation.PATHS[api]) as response:
             assert (await response.read()).count(b"data: ") >= TOKENS
 
     async with harness.session() as http:
         await asyncio.gather(*(stream(http, number) for number in range(STREAMS)))
 
 
-def cost(to):
+def cost(to, api):
     before = harness.cpu_microseconds(to)
-    asyncio.run(load(to))
+    asyncio.run(load(to, api))
     return (harness.cpu_microseconds(to) - before) / (STREAMS * TOKENS)
 
 
@@ -32,12 +34,18 @@ def run():
     with (
         harness.server("llama-server") as upstream,
         harness.server("relay", upstream.url) as relay,
-        harness.proxy(upstream) as proxy,
+        harness.proxy(upstream, *harness.ALL_APIS) as proxy,
         harness.proxy(upstream, "--admin-port", 0) as watched,
     ):
-        servers = {"bare relay": relay, "chatsieve": proxy, "with --admin-port": watched}
-        rounds = [[cost(each) for each in servers.values()] for _ in range(ROUNDS + 1)][1:]
-    ratios = [median(costs[at] / costs[0] for costs in rounds) for at in range(len(servers))]
-    for at, name in enumerate(servers):
+        cases = {
+            "bare relay": (relay, "chat"),
+            "chat": (proxy, "chat"),
+            "Messages": (proxy, "messages"),
+            "Responses": (proxy, "responses"),
+            "chat, --admin-port": (watched, "chat"),
+        }
+        rounds = [[cost(*case) for case in cases.values()] for _ in range(ROUNDS + 1)][1:]
+    ratios = [median(costs[at] / costs[0] for costs in rounds) for at in range(len(cases))]
+    for at, name in enumerate(cases):
         print(f"{name:18} {median(costs[at] for costs in rounds):6.1f} us  {ratios[at]:.2f}x")
-    return ratios[1] <= 1.1
+    return max(ratios[1:4]) <= 1.1

@@ -53,7 +53,7 @@ def fuzz_sse(data):
         b"".join([event for read in reads for event in reader.feed(read)]) + reader.pending == wire
     )
     recipe = Recipe("", TABLE.named("laguna"), "", Options("think", TOOLS))
-    translated = TranslatedReply(MessagesWriter(""))
+    translated = TranslatedReply(MessagesWriter(""), is_streamed=True)
     translated.read_with(ChoiceReader(recipe))
     for reply in (ChatReply(lambda model: recipe, ChoiceReader, Style()), translated):
         for read in reads:

@@ -210,3 +210,40 @@ def test_an_unrecognised_model_and_the_upstreams_own_parsing(upstream, start_pro
     thinking, text, use = reply["content"]
     assert (thinking["thinking"], text["text"], use["input"]) == ("Hm.", "So", {"a": 1})
     assert reply["stop_reason"] == "tool_use"
+
+
+def test_max_tokens_is_required_to_generate(upstream, start_proxy):
+    request = {"model": "laguna", "messages": QUESTION}
+    response = fetch(f"{start_proxy(upstream, *APIS).url}/v1/messages", request)
+    assert (response.status, response.json()["error"]["message"]) == (
+        400,
+        "max_tokens: is required",
+    )
+
+
+@pytest.mark.parametrize("said", ["garbage", "{}", '{"prompt": "", "tokens": 5}'])
+def test_a_tokenizer_that_gives_no_count_is_a_502(said, upstream, start_proxy):
+    async def broken(request):
+        is_props = request.path == "/props"
+        return web.Response(text='{"chat_template": ""}' if is_props else said)
+
+    upstream.other = broken
+    response = fetch(f"{start_proxy(upstream, *APIS).url}/v1/messages/count_tokens", MESSAGES)
+    assert (response.status, response.json()["error"]["type"]) == (502, "api_error")
+
+
+@both
+@pytest.mark.parametrize("padding", [0, 2**17])
+def test_a_request_asks_a_silent_upstream_what_it_is_only_once(
+    path, body, padding, upstream, start_proxy
+):
+    async def hangs_up(request):
+        request.transport.close()
+        await asyncio.sleep(999)
+
+    upstream.other = hangs_up
+    proxy = start_proxy(upstream, *APIS)
+    fetch(f"{proxy.url}/v1/chat/completions", {"model": "laguna"})
+    for_chat = len(upstream.seen)
+    assert fetch(proxy.url + path, body | {"padding": " " * padding}).status == 200
+    assert len(upstream.seen) == 2 * for_chat

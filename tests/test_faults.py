@@ -14,7 +14,7 @@ from proxy.apis import sse
 from proxy.parsing import parser, raw_value
 from proxy.parsing.options import Options
 from proxy.parsing.result import assemble
-from proxy.server.flow import MAX_REQUEST
+from proxy.server.bodies import MAX_REQUEST
 from tests.support.parse import TABLE, parse
 from tests.support.processes import eventually, free_port, listens
 from tests.support.stand_in import CALL, StandIn, answer, chunk, event, play, stream_of

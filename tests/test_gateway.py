@@ -121,6 +121,10 @@ def test_https_with_a_custom_ca(keep, start_proxy, tmp_path):
     assert "certificate verify failed" in chat(start_proxy(url, "--retries", 0)).error["message"]
 
 
+def test_an_upstream_given_by_name(upstream, start_proxy):
+    assert chat(start_proxy(f"http://localhost:{upstream.port}")).calls
+
+
 def test_a_unix_socket(keep, start_proxy, tmp_path_factory):
     path = str(tmp_path_factory.mktemp("s") / "socket")
     keep(StandIn(path=path))

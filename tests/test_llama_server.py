@@ -102,6 +102,16 @@ def test_a_restart_with_another_model_or_flag_is_noticed(llama, start_proxy):
         tool_loop(proxy, thinks=not flags)
 
 
+def test_a_long_request_notices_a_restart_too(llama, start_proxy):
+    """Its probe goes out before its body is decoded."""
+    server = llama(LAGUNA, loop_texts(LAGUNA))
+    proxy = start_proxy(server)
+    tool_loop(proxy, padding=" " * 2**17)
+    server.stop()
+    llama(HERMES, loop_texts(HERMES), port=server.port)
+    tool_loop(proxy, padding=" " * 2**17)
+
+
 def test_streamed_arguments(llama, start_proxy):
     proxy = start_proxy(llama(LAGUNA, loop_texts(LAGUNA)), "--stream-arguments")
     tool_loop(proxy, stream=True)

@@ -2,20 +2,30 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.parse import cut_at
 from tests.support.stand_in import CALL, stream_of
-from tests.support.web import chat
+from tests.support.web import QUESTION, TOOLS, fetch
 
 WIRE = b"".join(stream_of(f"Some thought, é.\n{CALL} And more. " * 3))
 
 
-def test_the_shortcut_equals_the_general_path(upstream, proxy):
+@pytest.mark.parametrize(
+    "path, stream",
+    [("/v1/chat/completions", True), ("/v1/messages", True), ("/v1/messages", False)],
+)
+def test_the_shortcut_equals_the_general_path(path, stream, upstream, start_proxy):
+    proxy = start_proxy(upstream, "--api", "messages")
+    tools = [TOOLS[0] | {"name": "read_file", "input_schema": {}}]  # as either API reads them
+    request = {"model": "laguna", "max_tokens": 9, "messages": QUESTION, "stream": stream}
+
     def through(steps):
         upstream.plays(steps)
-        return re.sub(rb"call_[0-9a-f]{24}", b"id", chat(proxy, stream=True).response.body)
+        body = fetch(proxy.url + path, request | {"tools": tools}).body
+        return re.sub(rb"_[0-9a-f]{24}", b"", body)
 
     # All in one write, the reply is there before the handler waits, so no shortcut is open.
     expected = through([WIRE])

@@ -93,6 +93,11 @@ class ChoiceReader:
             self._parser = Parser(self.recipe.row, options)
         return self._parser
 
+    def plain_path(self) -> Callable[[str], Region | None]:
+        """`Parser.pass_plain`, unless an observer has to see every token."""
+        parser = None if self.tap else self.parser()
+        return parser.pass_plain if parser else lambda text: None
+
     def finish(self, reason: Any) -> list[Event]:
         """With no reason, the upstream failed: held text comes back, and no call is made of it."""
         if self.ending:

@@ -6,6 +6,9 @@ from proxy.jsonio import Json, dumps
 
 MAX_EVENT = 64 * 2**20
 DONE = b"[DONE]"
+# Stands for the part of an event that differs from one token to the next.
+SLOT = "\0slot\0"
+ENCODED_SLOT = dumps(SLOT)
 
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\r\r")
 
@@ -51,3 +54,8 @@ def data_event(value: Json) -> bytes:
 
 def named_event(value: Json) -> bytes:
     return f"event: {value['type']}\n".encode() + data_event(value)
+
+
+def named_format(value: Json) -> bytes:
+    """The event as a format for `%`, which takes encoded JSON for each SLOT."""
+    return named_event(value).replace(b"%", b"%%").replace(ENCODED_SLOT, b"%b")

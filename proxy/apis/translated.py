@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from proxy.apis import sse
 from proxy.apis.choice import ChoiceReader, upstream_reasoning
 from proxy.apis.errors import ApiError, broke_off, from_upstream
+from proxy.apis.token_shape import TokenShape
+from proxy.dialects.row import Region
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 
@@ -31,11 +33,15 @@ class Writer(Protocol):
     def fail(self, error: ApiError) -> list[Json]: ...
     def whole(self) -> Json: ...
 
+    def more(self, text: str) -> bytes:
+        """The fast path: `write`, encoded, of an event that goes on from the last one's text."""
+
 
 @dataclass(frozen=True)
 class Api:
     name: str
     translate: Callable[[Any], tuple[Json, Writer]]  # a request, to a chat request and a writer
+    needs_limit: bool = False  # whether a request to generate must give max_tokens
 
 
 def new_id(prefix: str) -> str:
@@ -45,8 +51,9 @@ def new_id(prefix: str) -> str:
 class TranslatedReply:
     """Writes nothing until the upstream has begun, so an early error can still be a status."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, is_streamed: bool) -> None:
         self.error: ApiError | None = None
+        self._is_streamed = is_streamed
         self._has_begun = False
         self._writer = writer
         self._reader: ChoiceReader | None = None
@@ -54,11 +61,17 @@ class TranslatedReply:
         self._outcome = Outcome()
         self._upstream_calls: dict[str, tuple[list[str], list[str]]] = {}
         self._is_over = False
+        self._shape: TokenShape | None = None
+        self._pass_plain: Callable[[str], Region | None] = lambda text: None
+        self._flowing: str | None = None  # what the last event was text of, if of anything
 
     def read_with(self, reader: ChoiceReader) -> None:
         self._reader = reader
 
     def feed(self, data: bytes) -> bytes:
+        # Most reads are exactly one token's event.
+        if self._shape and not self._events.pending and (text := self._shape.text(data)):
+            return self._token(text)
         return b"".join([self._event(event) for event in self._events.feed(data)])
 
     def feed_whole(self, body: bytes) -> bytes:
@@ -81,16 +94,35 @@ class TranslatedReply:
         return output + self._encode(lambda: self._writer.end(self._outcome))
 
     def fail(self, error: ApiError) -> bytes:
-        self._is_over, self.error = True, error
+        self._is_over, self.error, self._shape = True, error, None
         held = self._reader.finish(None) if self._reader else []
         if not self._has_begun:
             return b""
         return self._write(held) + self._encode(lambda: self._writer.fail(error))
 
     def _event(self, event: bytes) -> bytes:
+        if self._shape and (text := self._shape.text(event)):
+            return self._token(text)
+        self._shape = None
         data, _ = sse.split_event(event)
         chunk = load_object(data)
         return self._chunk(chunk, data) if chunk and not self._is_over else b""
+
+    def _token(self, text: str) -> bytes:
+        assert self._reader
+        if region := self._pass_plain(text):
+            if region != self._flowing:
+                return self._write([Text(region, text, -1)])
+        else:
+            events = self._reader.feed(text)
+            if not events:
+                return b""
+            only = events[0] if len(events) == 1 else None
+            if not isinstance(only, Text | Arguments) or _flow_of(only) != self._flowing:
+                return self._write(events)
+            text = only.text
+        encoded = self._writer.more(text)
+        return encoded if self._is_streamed else b""
 
     def _chunk(self, chunk: Json, data: bytes) -> bytes:
         if chunk.get("error"):
@@ -111,6 +143,8 @@ class TranslatedReply:
             events += reader.finish(choice["finish_reason"]) + self._whole_upstream_calls()
             if isinstance(choice.get("stop_reason"), str):
                 self._outcome.stop_sequence = choice["stop_reason"]
+        if not reader.ending and (shape := TokenShape.of(chunk)):
+            self._shape, self._pass_plain = shape, reader.plain_path()
         return self._write(events)
 
     def _count(self, chunk: Json) -> None:
@@ -146,9 +180,18 @@ class TranslatedReply:
         return events
 
     def _write(self, events: list[Event]) -> bytes:
+        if events:
+            self._flowing = _flow_of(events[-1])
         return self._encode(lambda: [out for event in events for out in self._writer.write(event)])
 
     def _encode(self, step: Callable[[], list[Json]]) -> bytes:
-        opening = b"" if self._has_begun else b"".join(map(sse.named_event, self._writer.begin()))
+        opening = [] if self._has_begun else self._writer.begin()
         self._has_begun = True
-        return opening + b"".join(map(sse.named_event, step()))
+        written = opening + step()
+        return b"".join(map(sse.named_event, written)) if self._is_streamed else b""
+
+
+def _flow_of(event: Event) -> str | None:
+    if isinstance(event, Text):
+        return event.region
+    return "arguments" if isinstance(event, Arguments) else None

@@ -72,7 +72,8 @@ class _Examination:
         if model is None:
             return None
         request = _TEST_CALL | {"model": model}
-        plan = await self._planner.plan(request, self._key, translated=False)
+        backend = await self._planner.backend(request, self._key)
+        plan = await self._planner.plan(request, backend, self._key, translated=False)
         row = plan.pick.row
         if row is None:
             fix = "name a row with --dialect, add one, or use --prompted-tools"

@@ -1,8 +1,9 @@
 """The one rewriting flow: plan a chat request, send it, and read the reply for the client's API."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from functools import partial
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
@@ -11,21 +12,33 @@ from proxy.apis.chat.choice import Style
 from proxy.apis.chat.reply import ChatReply
 from proxy.apis.chat.request import is_legacy
 from proxy.apis.choice import REASONING_KEYS
-from proxy.apis.errors import ApiError, bad_field, broke_off, from_upstream
+from proxy.apis.errors import ApiError, bad_field, from_upstream
 from proxy.apis.translated import Api, TranslatedReply
-from proxy.jsonio import Json, dumps, loads, without
+from proxy.jsonio import Json, dumps, loads
 from proxy.server import headers, relay
+from proxy.server.bodies import read_reply, read_request
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
 from proxy.settings import Settings
-from proxy.upstream.client import BROKEN_BODY, Client, Unreachable
+from proxy.upstream import adapt
+from proxy.upstream.client import Client, Unreachable
 from proxy.upstream.planner import Plan, Planner
+from proxy.upstream.survey import Backend
 
-MAX_REQUEST = 128 * 2**20
-MAX_WHOLE_REPLY = 512 * 2**20
+_SLOW_TO_DECODE = 2**16  # bytes
 _STATUS_PATIENCE = 4  # keep-alive intervals
 _SSE = "text/event-stream"
 _SSE_HEADERS = {"Content-Type": _SSE, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+
+class _Outgoing(NamedTuple):
+    """A chat request on its way upstream."""
+
+    request: web.Request
+    target: str
+    chat: Json
+    backend: Backend
+    raw: bytes | None = None  # the client's own bytes for `chat`; None if that is a translation
 
 
 class Flow:
@@ -38,14 +51,13 @@ class Flow:
         self._observers = observers
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        raw, body = await _read_request(request)
+        raw, body, ahead = await self._receive(request)
         if body is None:
             return await relay.forward(self._client, request, raw)
         exchange = Exchange("chat", self._observers)
-        async with self._sent(request, relay.target(request), body, raw, exchange) as (
-            plan,
-            upstream,
-        ):
+        backend = await self._planner.backend(body, headers.credentials(request), ahead)
+        outgoing = _Outgoing(request, relay.target(request), body, backend, raw)
+        async with self._sent(outgoing, exchange) as (plan, upstream):
             if upstream.status != 200:
                 decoded = "Content-Encoding" in upstream.headers
                 return await relay.copy(request, upstream, headers.mirror(upstream, decoded))
@@ -53,7 +65,7 @@ class Flow:
             reply = ChatReply(choose, exchange.new_reader, self._style(body, plan))
             reply.is_expected = plan.pick.row is not None and plan.backend.engine != "unknown"
             if upstream.content_type != _SSE:
-                given = await _read_reply(upstream)
+                given = await read_reply(upstream)
                 data = reply.whole(given)
                 changed = data is not given or "Content-Encoding" in upstream.headers
                 return await relay.send_whole(request, upstream, data, changed)
@@ -71,19 +83,20 @@ class Flow:
 
     async def translated(self, request: web.Request, api: Api, path: str) -> web.StreamResponse:
         """`path` is the upstream's chat path."""
-        raw, body = await _read_request(request)
-        if not await self._is_ours(request, body):
+        raw, body, ahead = await self._receive(request)
+        backend = await self._planner.backend(body or {}, headers.credentials(request), ahead)
+        if not self._planner.passes_filter(backend):
             return await relay.forward(self._client, request, raw)
         chat, writer = api.translate(body)
-        if api.name == "messages" and "max_tokens" not in chat:
+        if api.needs_limit and "max_tokens" not in chat:
             raise bad_field("max_tokens", "is required")
-        reply = TranslatedReply(writer)
         response = web.StreamResponse(headers=_SSE_HEADERS) if chat.get("stream") else None
+        reply = TranslatedReply(writer, is_streamed=response is not None)
         stream = Stream(request, response, reply, self._settings)
         # An agent compacts only on a real 400, so the status is worth waiting for.
         with stream.watched(patience=_STATUS_PATIENCE * self._settings.keep_alive):
             try:
-                await self._answer(request, api, path, chat, reply, stream)
+                await self._answer(api, _Outgoing(request, path, chat, backend), reply, stream)
             except ApiError as error:
                 await stream.write(reply.fail(error))
         if response is not None and response.prepared:
@@ -93,31 +106,31 @@ class Flow:
         return web.Response(body=dumps(writer.whole()), content_type="application/json")
 
     async def count_tokens(self, request: web.Request, api: Api) -> web.StreamResponse:
-        raw, body = await _read_request(request)
-        if await self._is_ours(request, body):
+        raw, body, ahead = await self._receive(request)
+        credentials = headers.credentials(request)
+        backend = await self._planner.backend(body or {}, credentials, ahead)
+        if self._planner.passes_filter(backend):
             chat, _ = api.translate(body)
-            plan = await self._planner.plan(chat, headers.credentials(request), translated=True)
-            if plan.backend.engine != "unknown":
-                return web.json_response(
-                    {"input_tokens": await plan.probes.count_tokens(plan.sent)}
-                )
+            if backend.engine != "unknown":
+                plan = await self._planner.plan(chat, backend, credentials, translated=True)
+                count = await plan.probes.count_tokens(plan.sent)
+                return web.json_response({"input_tokens": count})
         return await relay.forward(self._client, request, raw)
 
-    async def _is_ours(self, request: web.Request, body: Json | None) -> bool:
-        backend = await self._planner.backend(body or {}, headers.credentials(request))
-        return self._planner.passes_filter(backend)
+    async def _receive(
+        self, request: web.Request
+    ) -> tuple[bytes, Json | None, Awaitable[Backend] | None]:
+        """The body, the JSON object that it holds, and any look at the upstream begun meanwhile."""
+        raw, ahead = await read_request(request), None
+        if len(raw) > _SLOW_TO_DECODE:
+            ahead = await self._planner.look_ahead(headers.credentials(request))
+        return raw, _decode(raw), ahead
 
     async def _answer(
-        self,
-        request: web.Request,
-        api: Api,
-        path: str,
-        chat: Json,
-        reply: TranslatedReply,
-        stream: Stream,
+        self, api: Api, outgoing: _Outgoing, reply: TranslatedReply, stream: Stream
     ) -> None:
         exchange = Exchange(api.name, self._observers)
-        async with self._sent(request, path, chat, None, exchange) as (plan, upstream):
+        async with self._sent(outgoing, exchange) as (plan, upstream):
             if upstream.status == 200:
                 recipe = self._planner.recipe(plan, "")
                 assert recipe
@@ -126,22 +139,21 @@ class Flow:
                 if upstream.content_type == _SSE:
                     error = await stream.pump(upstream)
                 else:
-                    await stream.write(reply.feed_whole(await _read_reply(upstream)))
+                    await stream.write(reply.feed_whole(await read_reply(upstream)))
                 await stream.write(reply.close(error))
                 exchange.upstream_error = "stream" if reply.error else None
                 return
-            refusal = from_upstream(upstream.status, await _read_reply(upstream))
-        is_too_long = refusal.is_overflow or "max_model_len" in refusal.message
-        if not (is_too_long and plan.backend.engine == "vllm" and "max_tokens" in chat):
+            refusal = from_upstream(upstream.status, await read_reply(upstream))
+        chat = adapt.after_refusal(outgoing.chat, plan.backend, refusal)
+        if chat is None:
             raise refusal
-        # vLLM counts the output limit against the context. Without one, it uses what is left.
-        await self._answer(request, api, path, without(chat, "max_tokens"), reply, stream)
+        await self._answer(api, outgoing._replace(chat=chat, backend=plan.backend), reply, stream)
 
     @contextlib.asynccontextmanager
     async def _sent(
-        self, request: web.Request, target: str, chat: Json, raw: bytes | None, exchange: Exchange
+        self, outgoing: _Outgoing, exchange: Exchange
     ) -> AsyncIterator[tuple[Plan, aiohttp.ClientResponse]]:
-        """`raw` is the client's own bytes for `chat`; None if `chat` is a translation."""
+        request, target, chat, surveyed, raw = outgoing
         credentials, sent = headers.credentials(request), headers.for_readable_reply(request)
         if raw is None:
             sent.update({**credentials, "Content-Type": "application/json", "Accept": _SSE})
@@ -149,7 +161,8 @@ class Flow:
 
         async def attempt() -> aiohttp.ClientResponse:
             # Planned anew each time, as an upstream that was down could answer no probe.
-            plan = await self._planner.plan(chat, credentials, translated=raw is None)
+            backend = await self._planner.backend(chat, credentials) if plans else surveyed
+            plan = await self._planner.plan(chat, backend, credentials, translated=raw is None)
             plans.append(plan)
             data = raw if raw is not None and plan.sent == chat else dumps(plan.sent)
             return await self._client.send("POST", target, sent, data, decompress=True)
@@ -180,36 +193,9 @@ class Flow:
         )
 
 
-async def _read_request(request: web.Request) -> tuple[bytes, Json | None]:
-    """The body, and the JSON object that it holds, if it holds one."""
-    raw = None
-    if (request.content_length or 0) <= MAX_REQUEST:
-        raw = await _read(request.content, MAX_REQUEST)
-    if raw is None:
-        message = f"the request is over the limit of {MAX_REQUEST >> 20} MiB"
-        raise ApiError(413, message, "request_too_large")
+def _decode(raw: bytes) -> Json | None:
     try:
         body = loads(raw)
     except ValueError:
-        body = None
-    return raw, body if isinstance(body, dict) else None
-
-
-async def _read_reply(upstream: aiohttp.ClientResponse) -> bytes:
-    try:
-        body = await _read(upstream.content, MAX_WHOLE_REPLY)
-    except BROKEN_BODY:
-        raise broke_off("the connection closed") from None
-    if body is None:
-        raise broke_off(f"it is over the limit of {MAX_WHOLE_REPLY >> 20} MiB")
-    return body
-
-
-async def _read(content: aiohttp.StreamReader, limit: int) -> bytes | None:
-    pieces = []
-    while data := await content.readany():
-        pieces.append(data)
-        limit -= len(data)
-        if limit < 0:
-            return None
-    return b"".join(pieces)
+        return None
+    return body if isinstance(body, dict) else None

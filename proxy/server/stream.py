@@ -26,7 +26,7 @@ class _BrokeOff(Exception):
 
 
 class Stream:
-    """With no response, the client wants its reply whole, and nothing is written."""
+    """With no response, the client wants its reply whole, and the rewriter gives no bytes."""
 
     def __init__(
         self,
@@ -80,11 +80,11 @@ class Stream:
     async def _read(self, upstream: aiohttp.ClientResponse) -> bytes:
         if self._last_read is not None:
             self._last_read = monotonic()  # time spent on a slow client is no stall
-        is_chunked = self._response is not None and "Transfer-Encoding" in self._response.headers
+        may_skip_handler = self._response is None or "Transfer-Encoding" in self._response.headers
         self._is_waiting = True
         try:
             if not (data := upstream.content.read_nowait()):
-                self._direct = self._request.transport if is_chunked else None
+                self._direct = self._request.transport if may_skip_handler else None
                 data = await upstream.content.readany()
         except BROKEN_BODY:
             raise _BrokeOff("the connection closed") from None

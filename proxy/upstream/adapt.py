@@ -11,7 +11,7 @@ from proxy.apis.chat.request import (
     template_arguments,
     text_of,
 )
-from proxy.apis.errors import bad_field
+from proxy.apis.errors import ApiError, bad_field
 from proxy.dialects.row import Dialect
 from proxy.jsonio import Json, dumps, objects_in, without
 from proxy.upstream.grammar import Reasoning, ReplyGrammar
@@ -102,6 +102,15 @@ def for_translation(request: Json, backend: Backend, row: Dialect | None) -> Jso
     if not backend.sees_images:
         request["messages"] = [_without_images(message) for message in request["messages"]]
     return request
+
+
+def after_refusal(request: Json, backend: Backend, refusal: ApiError) -> Json | None:
+    """What a translated request can be tried as once more, if anything."""
+    is_too_long = refusal.is_overflow or "max_model_len" in refusal.message
+    if is_too_long and backend.engine == "vllm" and "max_tokens" in request:
+        # vLLM counts the output limit against the context. Without one, it uses what is left.
+        return without(request, "max_tokens")
+    return None
 
 
 def without_effort(request: Json) -> Json:

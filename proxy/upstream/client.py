@@ -1,10 +1,10 @@
 """The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream."""
 
 import asyncio
-import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -15,6 +15,9 @@ from yarl import URL
 from proxy.apis.errors import ApiError
 from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
+from proxy.upstream.connectors import connect_errors, new_connector
+
+T = TypeVar("T")
 
 MAX_HEADER = 2**16
 # What reading a reply's body raises when the upstream dies or breaks its framing.
@@ -25,6 +28,8 @@ _REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
 # aiohttp closes an idle connection within twice this. Both engines close theirs after 5 s.
 IDLE_TIMEOUT = 1.9
 _READ_BUFFER = 2**16
+
+_request_sent: ContextVar[asyncio.Event | None] = ContextVar("request_sent", default=None)
 
 
 class Unreachable(ApiError):
@@ -43,6 +48,8 @@ class _Response(aiohttp.ClientResponse):
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         self.transport = connection.transport
+        if sent := _request_sent.get():
+            sent.set()
         await super().start(connection)
         if not self.content.is_eof() and connection.protocol is not None:
             if closed := connection.protocol.closed:
@@ -75,20 +82,13 @@ class Client:
         self._settings = settings
         self._base = settings.upstream.rstrip("/")
         self.address = settings.upstream_socket or self._base
-        self._connect_errors: tuple[type[Exception], ...] = (
-            aiohttp.ClientConnectorError,
-            aiohttp.ConnectionTimeoutError,
-            aiohttp.ClientHttpProxyError,
-        )
+        self._connect_errors = connect_errors(settings)
+        self._errors: tuple[type[Exception], ...] = (*BROKEN_BODY, OSError, *self._connect_errors)
         # A client's request gets a connection of its own. When a reused one is reset there is no
         # telling whether generation began, and llama-server closes after a stream unannounced.
         self._single_use = self._session(force_close=True)
         self._upgrading = self._session((_upgrade_or_nothing,), force_close=True)
         self._pooled = self._session(keepalive_timeout=IDLE_TIMEOUT)
-
-    @property
-    def _errors(self) -> tuple[type[Exception], ...]:
-        return (*BROKEN_BODY, OSError, *self._connect_errors)
 
     async def close(self) -> None:
         for session in (self._single_use, self._upgrading, self._pooled):
@@ -162,13 +162,16 @@ class Client:
         deadline = time.monotonic() + _REFUSALS_END_AFTER
         for retry in range(self._settings.retries):
             pause = min(0.25 * 2 ** min(retry, 2), 1)
+            began = time.monotonic()
             try:
                 response = await attempt()
                 if not (while_loading and response.status == 503):
                     return response
                 response.close()
             except Unreachable:
-                if time.monotonic() + pause > deadline:
+                # The next try may take as long: a host that is off lets each one time out.
+                now = time.monotonic()
+                if now + pause + (now - began) > deadline:
                     raise
             await asyncio.sleep(pause)
         return await attempt()
@@ -196,7 +199,7 @@ class Client:
         self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (), **pooling: Any
     ) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=self._connector(limit=0, **pooling),
+            connector=new_connector(self._settings, limit=0, **pooling),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -207,19 +210,18 @@ class Client:
             max_field_size=MAX_HEADER,
         )
 
-    def _connector(self, **options: Any) -> aiohttp.BaseConnector:
-        settings = self._settings
-        if settings.upstream_socket:
-            return aiohttp.UnixConnector(settings.upstream_socket, **options)
-        if settings.upstream_ca:
-            options["ssl"] = ssl.create_default_context(cafile=settings.upstream_ca)
-        if not settings.upstream_proxy:
-            return aiohttp.TCPConnector(**options)
-        import aiohttp_socks as socks
 
-        self._connect_errors += (socks.ProxyError, socks.ProxyConnectionError)
-        self._connect_errors += (socks.ProxyTimeoutError,)
-        return socks.ProxyConnector.from_url(settings.upstream_proxy, **options)
+async def under_way(asking: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Starts `asking`, and returns once it waits for the upstream's answer, or is done.
+
+    The caller can then keep the loop busy without holding the question up.
+    """
+    sent, context = asyncio.Event(), copy_context()
+    context.run(_request_sent.set, sent)
+    task = asyncio.create_task(asking, context=context)
+    task.add_done_callback(lambda _: sent.set())
+    await sent.wait()
+    return task
 
 
 def unread(response: aiohttp.ClientResponse) -> bytes:

@@ -1,6 +1,7 @@
 """Decides what goes upstream for a chat request, and how its reply is to be read."""
 
 import logging
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 
 from proxy.apis.chat import request as chat
@@ -12,7 +13,7 @@ from proxy.parsing.options import Options
 from proxy.settings import Settings
 from proxy.upstream import adapt, aliases, history, prompted
 from proxy.upstream.cache import MAX_ENTRIES
-from proxy.upstream.client import Client
+from proxy.upstream.client import Client, under_way
 from proxy.upstream.grammar import Reasoning
 from proxy.upstream.picking import Pick, Picker
 from proxy.upstream.probes import Probes, new_cache
@@ -50,16 +51,26 @@ class Planner:
             self._warned.add(message)
             log.warning(message)
 
-    async def backend(self, request: Json, credentials: Credentials) -> Backend:
+    async def look_ahead(self, credentials: Credentials) -> Awaitable[Backend]:
+        """Begins the part of `backend` that needs nothing from the request's body."""
+        return await under_way(self._survey.upstream(credentials))
+
+    async def backend(
+        self, request: Json, credentials: Credentials, ahead: Awaitable[Backend] | None = None
+    ) -> Backend:
         model = aliases.resolve(request, self._settings.aliases).get("model")
-        return await self._survey.backend(model if isinstance(model, str) else "", credentials)
+        found = await (ahead or self._survey.upstream(credentials))
+        return await self._survey.backend(
+            found, model if isinstance(model, str) else "", credentials
+        )
 
     def passes_filter(self, backend: Backend) -> bool:
         names = [backend.model, backend.requested] if backend.front else [backend.model]
         return any(map(self._settings.passes_filter, names))
 
-    async def plan(self, request: Json, credentials: Credentials, translated: bool) -> Plan:
-        backend = await self.backend(request, credentials)
+    async def plan(
+        self, request: Json, backend: Backend, credentials: Credentials, translated: bool
+    ) -> Plan:
         request = aliases.resolve(request, self._settings.aliases)
         probes = Probes(self._client, self._probe_cache, backend, credentials)
         pick = Pick(None, "the model fails the filter")

@@ -138,7 +138,13 @@ class Probes:
         return _openers(row) in str(said.get("content"))
 
     async def count_tokens(self, request: Json) -> int:
-        """Raises ApiError where the upstream refuses the request."""
+        """Raises ApiError where the upstream refuses the request, or gives no count."""
+        try:
+            return await self._count_tokens(request)
+        except (TimeoutError, KeyError, TypeError):
+            raise ApiError(502, "the upstream's tokenizer gave no valid reply") from None
+
+    async def _count_tokens(self, request: Json) -> int:
         if not self._is_llama:
             return len(await self._vllm_tokens(request, LOADING_PATIENCE))
         prompt = await self._render(request, LOADING_PATIENCE)

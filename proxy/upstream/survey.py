@@ -54,9 +54,12 @@ class Survey:
         self._cache = ProbeCache(self._is_fresh)
         self._restarts = 0
 
-    async def backend(self, requested: str, credentials: Credentials) -> Backend:
-        """Never fails: what cannot be learnt is left unknown."""
-        found = await self._look("", "", credentials, PATIENCE)
+    async def upstream(self, credentials: Credentials) -> Backend:
+        """The server at the upstream's address. What cannot be learnt is left unknown."""
+        return await self._look("", "", credentials, PATIENCE)
+
+    async def backend(self, found: Backend, requested: str, credentials: Credentials) -> Backend:
+        """The server that will answer for a model: the upstream as `found`, or one behind it."""
         # A dot segment would take the probe out of the model's own paths.
         if found.front and requested and not {".", ".."} & set(requested.split("/")):
             if found.front == "router":

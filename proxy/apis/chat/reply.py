@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from proxy.apis import sse
 from proxy.apis.chat.choice import ChoiceWriter, Style
-from proxy.apis.chat.token_shape import TokenShape
+from proxy.apis.chat.token_writer import TokenWriter
 from proxy.apis.choice import ChoiceReader, Recipe
 from proxy.apis.errors import ApiError, broke_off
+from proxy.apis.token_shape import TokenShape
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
 
 # A chunk with no more than these says nothing once its text is held back.
@@ -32,7 +33,7 @@ class ChatReply:
         self._choices: dict[str, ChoiceWriter] = {}
         self._events = sse.EventReader()
         self._envelope: Json = {}
-        self._shape: TokenShape | None = None
+        self._tokens: TokenWriter | None = None
         self._is_over = False
 
     def whole(self, body: bytes) -> bytes:
@@ -50,8 +51,8 @@ class ChatReply:
 
     def feed(self, data: bytes) -> bytes:
         # Most reads are exactly one token's event.
-        if self._shape and not self._events.pending:
-            rewritten = self._shape.rewrite(data)
+        if self._tokens and not self._events.pending:
+            rewritten = self._tokens.rewrite(data)
             if rewritten is not None:
                 return rewritten
         if self.untouched:
@@ -82,9 +83,9 @@ class ChatReply:
     def _event(self, event: bytes) -> bytes:
         if self.untouched:
             return event
-        if self._shape and (rewritten := self._shape.rewrite(event)) is not None:
+        if self._tokens and (rewritten := self._tokens.rewrite(event)) is not None:
             return rewritten
-        self._shape = None
+        self._tokens = None
         data, other_lines = sse.split_event(event)
         chunk = load_object(data) or {}
         if data == sse.DONE or chunk.get("error") or other_lines.startswith(b"error:"):
@@ -105,8 +106,9 @@ class ChatReply:
         for choice in given:
             writer = self._writer(choice.get("index", 0), prompt)
             choices += writer.streamed(choice)
-        if not (has_more or self._style.wants_logprobs or writer.reader.ending):
-            self._shape = TokenShape.of(chunk, writer, self._chunks)
+        may_repeat = not (has_more or self._style.wants_logprobs or writer.reader.ending)
+        if may_repeat and (shape := TokenShape.of(chunk)):
+            self._tokens = TokenWriter(shape, chunk, writer, self._chunks)
         if has_more and not choices:
             choices = [given[-1] | {"delta": {}, "logprobs": None}]
         return self._chunks(chunk, choices)

@@ -38,7 +38,7 @@ def translate(body: Any) -> tuple[Json, Writer]:
     return chat | _tools(request), MessagesWriter(model)
 
 
-API = Api("messages", translate)
+API = Api("messages", translate, needs_limit=True)
 
 
 def _messages(request: Fields) -> list[Json]:

@@ -1,8 +1,9 @@
 """Parser events as Messages content blocks: one open at a time, in the order written."""
 
+from proxy.apis import sse
 from proxy.apis.errors import ApiError
 from proxy.apis.translated import Outcome, new_id
-from proxy.jsonio import Json, load_object
+from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 
 # For each kind of block: its delta's type, and the key of that delta's text.
@@ -31,6 +32,7 @@ class MessagesWriter:
         self._blocks: list[Json] = []
         self._open: Json | None = None
         self._pieces: list[str] = []
+        self._format = b""  # of the open block's deltas
 
     def begin(self) -> list[Json]:
         return [{"type": "message_start", "message": dict(self._message)}]
@@ -46,6 +48,11 @@ class MessagesWriter:
         if isinstance(event, Arguments):
             return self._delta(event.text)
         return self._stop() if isinstance(event, CallEnd) else []
+
+    def more(self, text: str) -> bytes:
+        self._format = self._format or sse.named_format(self._delta_event(sse.SLOT))
+        self._pieces.append(text)
+        return self._format % dumps(text)
 
     def keep_alive(self) -> list[Json]:
         """Claude Code does not count pings or comments as signs of life, only deltas."""
@@ -77,14 +84,17 @@ class MessagesWriter:
 
     def _start(self, block: Json) -> list[Json]:
         events = self._stop()
-        self._open = block
+        self._open, self._format = block, b""
         return [*events, self._event("start") | {"content_block": block}]
 
     def _delta(self, text: str) -> list[Json]:
+        self._pieces.append(text)
+        return [self._delta_event(text)]
+
+    def _delta_event(self, text: str) -> Json:
         assert self._open
         kind, key = _DELTAS[self._open["type"]]
-        self._pieces.append(text)
-        return [self._event("delta") | {"delta": {"type": kind, key: text}}]
+        return self._event("delta") | {"delta": {"type": kind, key: text}}
 
     def _stop(self) -> list[Json]:
         if not self._open:

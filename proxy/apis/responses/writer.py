@@ -4,10 +4,11 @@ import time
 from itertools import count
 from typing import Any
 
+from proxy.apis import sse
 from proxy.apis.errors import ApiError
 from proxy.apis.responses.tools import CUSTOM_INPUT, Toolbox
 from proxy.apis.translated import Outcome, new_id
-from proxy.jsonio import Json, load_object
+from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 
 _ECHOED: Json = {
@@ -55,6 +56,7 @@ class ResponsesWriter:
         self._items: list[Json] = []
         self._open: Json | None = None
         self._pieces: list[str] = []
+        self._formats: list[bytes] | None = None  # of the open item's deltas
         self._numbers = count()
 
     def begin(self) -> list[Json]:
@@ -72,6 +74,18 @@ class ResponsesWriter:
         if isinstance(event, CallEnd):
             return self._stop("completed" if event.complete else "incomplete")
         return []
+
+    def more(self, text: str) -> bytes:
+        if self._formats is None:
+            events = self._delta(text)
+            slots = {"sequence_number": sse.SLOT, "delta": sse.SLOT}
+            self._formats = [sse.named_format(event | slots) for event in events]
+            return b"".join(map(sse.named_event, events))
+        self._pieces.append(text)
+        output, encoded = b"", dumps(text)
+        for form in self._formats:
+            output += form % (b"%d" % next(self._numbers), encoded)
+        return output
 
     def keep_alive(self) -> list[Json]:
         """Codex does not count comments as signs of life."""
@@ -128,6 +142,7 @@ class ResponsesWriter:
     def _start(self, item: Json, kind: str) -> list[Json]:
         events = self._stop("completed")
         self._open = item | {"type": kind, "status": "in_progress"}
+        self._formats = None
         return [*events, self._item_event("added", self._open)]
 
     def _delta(self, text: str) -> list[Json]:

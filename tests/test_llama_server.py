@@ -9,11 +9,12 @@ import pytest
 
 from proxy.upstream.grammar import ReplyGrammar
 from tests.support import models
+from tests.support.formats import write_call
 from tests.support.llama import EOS_ID, pick, token_id
 from tests.support.models import GEMMA, HARMONY, HERMES, KIMI, LAGUNA, MISTRAL, NO_TOOLS
 from tests.support.parse import TABLE, tools_of
 from tests.support.processes import eventually, run
-from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch, send
+from tests.support.web import ARGUMENTS, PARAMETERS, QUESTION, TOOLS, chat, fetch, send
 
 READERS = [LAGUNA, HERMES, KIMI, GEMMA, HARMONY]
 OTHERS = [models.GLM, models.QWEN_XML, MISTRAL, models.LLAMA3]
@@ -149,6 +150,7 @@ def test_forced_calls_and_json_mode(model, llama, start_proxy):
 
 def test_the_server_takes_every_rows_grammar(llama):
     server, tools = llama(HERMES), tools_of([*TOOLS, SECOND_TOOL])
+    tools["free"] = {"additionalProperties": True}
     for row, reasoning in product(TABLE.rows.values(), ("open", "optional")):
         grammar = ReplyGrammar(row, reasoning).forcing(tools, False, "object")
         request = {
@@ -158,6 +160,26 @@ def test_the_server_takes_every_rows_grammar(llama):
             "logit_bias": [[ord("{"), 100]],
         }
         assert fetch(f"{server.url}/completion", request).json()["tokens_predicted"] == 1, row.name
+
+
+def test_a_forced_call_has_other_keys_only_where_the_schema_invites_them(llama):
+    """Each call is one token, which the server can say only if the grammar allows all of it."""
+    rows = [TABLE.named(name) for name in ("glm", "qwen-xml", "deepseek-dsml", "gemma4")]
+    calls = [write_call(row, "f", {"any-key": "1", "other_2": "2"}) for row in rows]
+    model = HERMES._replace(markers=calls)
+    server = llama(model)
+    for row, call in zip(rows, calls, strict=True):
+        for parameters, is_allowed in (
+            ({"additionalProperties": True}, True),
+            (PARAMETERS | {"additionalProperties": {"type": "string"}}, True),
+            ({"allOf": [{"patternProperties": {".": {}}}]}, True),
+            (PARAMETERS, False),
+            ({"additionalProperties": False}, False),
+        ):
+            request = {"prompt": "Go", "n_predict": 1, "logit_bias": [[token_id(model, call), 100]]}
+            request["grammar"] = ReplyGrammar(row, "closed").forcing({"f": parameters}, True, None)
+            said = fetch(f"{server.url}/completion", request).json()["content"]
+            assert (said == call) == is_allowed, (row.name, parameters)
 
 
 def test_reasoning_stays_free_before_a_forced_call(llama, start_proxy):

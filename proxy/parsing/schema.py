@@ -32,11 +32,14 @@ class ToolSchema:
         self._root = as_object(parameters)
         self.properties: dict[str, list[Any]] = {}
         self._other_properties: list[Any] = []
+        self.invites_other_keys = False  # by saying so; silence only tolerates them
         for part in self._parts(self._root, 0, set()):
+            others = part.get("additionalProperties")
+            self.invites_other_keys |= others == {} or bool(others or part.get("patternProperties"))
             for key, schema in as_object(part.get("properties")).items():
                 self.properties.setdefault(key, []).append(schema)
-            if isinstance(part.get("additionalProperties"), dict):
-                self._other_properties.append(part["additionalProperties"])
+            if isinstance(others, dict):
+                self._other_properties.append(others)
 
     def kinds(self, key: str) -> set[str]:
         return {kind for kind in KINDS if self.allows(key, kind)}

@@ -127,17 +127,21 @@ class ReplyGrammar:
         if row.type_attribute:
             head += ' (" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?'
         head += f" {any_text(row.name_close)}"
-        if not schema.properties:
+        keys = list(map(self._tag_name, schema.properties))
+        if schema.invites_other_keys:
+            keys.append(rf'"\"" {_ANY_KEY} "\""' if row.quoted_names else _ANY_KEY)
+        if not keys:
             return head
-        key = either(map(self._tag_name, schema.properties))
+        key = either(keys)
         if row.type_attribute:
             attribute = text(f' {row.type_attribute}="')
             key += f' {attribute} [a-z]{{1,12}} "\\""'
         opener = f"gap {any_text(row.value_open)}" if row.value_open else ""
         tag = f"{any_text(row.key_open)} {key} {any_text(row.key_close)} {opener}"
-        most = len(schema.properties)
         pair = self._grammar.define(f"gap {tag} {self._raw_value(row.value_close)}")
-        return f"{head} {pair}{{0,{most}}}" if most < _MOST_COUNTED else f"{head} {pair}*"
+        if schema.invites_other_keys or len(keys) >= _MOST_COUNTED:
+            return f"{head} {pair}*"
+        return f"{head} {pair}{{0,{len(keys)}}}"
 
     def _tag_name(self, name: str) -> str:
         if self._row.attribute_entities:
@@ -147,10 +151,11 @@ class ReplyGrammar:
     def _literal(self, name: str, schema: ToolSchema) -> str:
         row = self._row
         head = text(row.usual_prefix + name + row.brackets[0])
-        if not schema.properties:
+        keys = [*map(text, schema.properties), *([_ANY_KEY] if schema.invites_other_keys else [])]
+        if not keys:
             return f"{head} {text(row.brackets[1])}"
         assign = '"="' if row.brackets == "()" else '":"'
-        pair = f"{any_text(schema.properties)} {assign} {self._literal_value()}"
+        pair = f"{either(keys)} {assign} {self._literal_value()}"
         pair = self._grammar.define(pair)
         return f"{head} ({pair} ({_COMMA} {pair})*)? {text(row.brackets[1])}"
 
@@ -170,6 +175,7 @@ class ReplyGrammar:
 
 
 _MOST_COUNTED = 64  # llama-server refuses large counted repetitions
+_ANY_KEY = r"[a-zA-Z0-9_] [a-zA-Z0-9_.\u002d]{0,63}"
 _COMMA = '"," gap'
 _SINGLE_QUOTED = r""""'" ([^'\\\n] | "\\" [^\n])* "'" """.strip()
 _LITERAL = (

@@ -11,6 +11,8 @@ with atheris.instrument_imports(include=["proxy"]):
     from proxy.apis.chat.reply import ChatReply
     from proxy.apis.choice import ChoiceReader, Recipe
     from proxy.apis.messages.writer import MessagesWriter
+    from proxy.apis.responses.tools import Toolbox
+    from proxy.apis.responses.writer import ResponsesWriter
     from proxy.apis.translated import TranslatedReply
     from proxy.parsing.options import Options
     from tests.support.formats import markers_of, write_call
@@ -53,9 +55,11 @@ def fuzz_sse(data):
         b"".join([event for read in reads for event in reader.feed(read)]) + reader.pending == wire
     )
     recipe = Recipe("", TABLE.named("laguna"), "", Options("think", TOOLS))
-    translated = TranslatedReply(MessagesWriter(""), is_streamed=True)
-    translated.read_with(ChoiceReader(recipe))
-    for reply in (ChatReply(lambda model: recipe, ChoiceReader, Style()), translated):
+    replies = [ChatReply(lambda model: recipe, ChoiceReader, Style())]
+    for writer in (MessagesWriter(""), ResponsesWriter({}, Toolbox(), summarises=True)):
+        replies.append(TranslatedReply(writer, is_streamed=True))
+        replies[-1].read_with(ChoiceReader(recipe))
+    for reply in replies:
         for read in reads:
             reply.feed(read)
         reply.close(None)

@@ -14,7 +14,7 @@ from proxy.apis.choice import ChoiceReader, Recipe
 from proxy.parsing.options import Options
 from tests.support.models import KIMI, LAGUNA
 from tests.support.parse import TABLE, cut_at
-from tests.support.stand_in import CALL, USAGE, chunk, event, stream_of
+from tests.support.stand_in import CALL, USAGE, chunk, event, spaced, stream_of
 from tests.support.web import ARGUMENTS, QUESTION, chat
 
 
@@ -60,11 +60,9 @@ TOKENS = st.sampled_from(
 )
 def test_the_fast_paths_equal_the_general_path(tokens, keys, stream_arguments, json_mode):
     events = [chunk({"content": token}) for token in tokens] + [chunk({}, "stop")]
-    # With spaces after its colons, an event matches no remembered shape.
-    spaced = [b"data: " + json.dumps(json.loads(item[5:])).encode() + b"\n\n" for item in events]
     fast, general = (
         decoded(rewrite(reads, Style(keys), stream_arguments=stream_arguments, json_mode=json_mode))
-        for reads in (events, spaced)
+        for reads in (events, map(spaced, events))
     )
     assert fast == general
 

@@ -23,11 +23,10 @@ from tests.support.web import ARGUMENTS, chat, fetch, send
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
-def sends_raw(upstream, data, close=True):
+def sends_raw(upstream, data):
     async def reply(request):
         request.transport.write(data)
-        if close:
-            request.transport.close()
+        request.transport.close()
         await asyncio.sleep(999)
 
     upstream.chat = reply

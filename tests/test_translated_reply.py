@@ -15,7 +15,7 @@ from proxy.jsonio import dumps
 from proxy.parsing.options import Options
 from tests.support.models import LAGUNA
 from tests.support.parse import TABLE
-from tests.support.stand_in import chunk
+from tests.support.stand_in import chunk, spaced
 from tests.support.web import QUESTION
 
 CUSTOM = [{"type": "custom", "name": "read_file"}]
@@ -56,18 +56,13 @@ def answer(api, reads, is_streamed=True, dialect="laguna", **options):
     return re.sub(drawn, b"", stream), re.sub(drawn, b"", dumps(writer.whole()))
 
 
-def spaced(event):
-    """With spaces after its colons, an event matches no remembered shape."""
-    return event and b"data: " + json.dumps(json.loads(event[5:])).encode() + b"\n\n"
-
-
 @each_api
 @settings(max_examples=200)
 @given(st.lists(tokens, min_size=8, max_size=30), st.booleans(), st.sampled_from(["laguna", None]))
 def test_the_fast_path_equals_the_general_path(api, events, stream_arguments, dialect):
     events = [*events, chunk({}, "stop")]
     options = {"stream_arguments": stream_arguments, "dialect": dialect}
-    stream, whole = answer(api, list(map(spaced, events)), **options)
+    stream, whole = answer(api, [event and spaced(event) for event in events], **options)
     assert answer(api, events, **options) == (stream, whole)
     assert answer(api, events, is_streamed=False, **options) == (b"", whole)
     if KEEP_ALIVE not in events:

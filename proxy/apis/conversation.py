@@ -29,6 +29,10 @@ def function_tool(name: str, description: str | None, parameters: Json | None) -
     return {"type": "function", "function": function}
 
 
+def tool_call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 def tool_fields(tools: list[Json], any_given: bool, choice: str | Json | None) -> Json:
     """A chat request's `tools` and `tool_choice`."""
     if any_given and not tools:
@@ -89,9 +93,8 @@ class Conversation:
             turn["reasoning_content"] = turn.get("reasoning_content", "") + reasoning
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
-        function = {"name": name, "arguments": arguments}
         calls = self._assistant_turn().setdefault("tool_calls", [])
-        calls.append({"id": call_id, "type": "function", "function": function})
+        calls.append(tool_call(call_id, name, arguments))
         self._open_calls.add(call_id)
 
     def result(self, call_id: str, parts: list[Part]) -> None:
@@ -108,8 +111,7 @@ class Conversation:
 
     def messages(self) -> list[Json]:
         self._end_round()
-        if self._turns:
-            self._turns[-1]["content"] = self._content()
+        self._end_turn()
         system = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
         return system + self._turns
 
@@ -131,13 +133,15 @@ class Conversation:
         self.user(parts)
 
     def _begin(self, turn: Json) -> None:
-        if self._turns:
-            self._turns[-1]["content"] = self._content()
+        self._end_turn()
         self._turns.append(turn)
         self._role, self._parts = turn["role"], []
 
-    def _content(self) -> str | list[Json]:
+    def _end_turn(self) -> None:
         parts = self._parts
         if self._role == "user" and dict in map(type, parts):
-            return [{"type": "text", "text": part} if type(part) is str else part for part in parts]
-        return ("" if self._role == "assistant" else "\n\n").join(parts)
+            self._turns[-1]["content"] = [
+                {"type": "text", "text": part} if type(part) is str else part for part in parts
+            ]
+        elif self._turns:
+            self._turns[-1]["content"] = ("" if self._role == "assistant" else "\n\n").join(parts)

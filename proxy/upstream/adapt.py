@@ -128,7 +128,8 @@ def _without_images(message: Json) -> Json:
 
 
 def _forced(request: Json) -> Json:
-    tools, names = offered_tools(request), forced_tools(request)
+    names = forced_tools(request)
+    tools = offered_tools(request) if names else {}
     if not set(names) <= tools.keys():
         raise bad_field("tool_choice", "names a tool that is not in tools")
     return {name: tools[name] for name in names}

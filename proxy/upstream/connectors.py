@@ -53,7 +53,7 @@ def connect_errors(settings: Settings) -> tuple[type[Exception], ...]:
         aiohttp.ConnectionTimeoutError,
         aiohttp.ClientHttpProxyError,
     )
-    if settings.upstream_socket or not settings.upstream_proxy:
+    if not settings.upstream_proxy:
         return usual
     import aiohttp_socks as socks
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from proxy.apis.conversation import function_tool
+from proxy.apis.conversation import function_tool, tool_call
 from proxy.dialects.row import Dialect
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import CallEnd
@@ -27,13 +27,12 @@ _ARGUMENTS = {"word": "sieve", "lines": "\nedge\n"}
 
 TOOLS = [function_tool(_NAME, "Reads the probe.", _PARAMETERS)]
 QUESTION: Json = {"role": "user", "content": _QUESTION}
-_FUNCTION = {"name": _NAME, "arguments": dumps(_ARGUMENTS).decode()}
 CONVERSATION: list[Json] = [
     QUESTION,
     {
         "role": "assistant",
         "content": "",
-        "tool_calls": [{"id": _NAME, "type": "function", "function": _FUNCTION}],
+        "tool_calls": [tool_call(_NAME, _NAME, dumps(_ARGUMENTS).decode())],
     },
     {"role": "tool", "tool_call_id": _NAME, "name": _NAME, "content": "It says yes."},
 ]
@@ -49,7 +48,8 @@ def rows_that_fit(rows: Iterable[Dialect], prompt: str, template: str) -> list[D
     """The rows that read the rendered call best; first those whose stop token the template has."""
     turn = prompt.rpartition(_QUESTION)[2]
     fits = {row: fit for row in rows if row.detect and (fit := _fit(row, turn))}
-    best = [row for row in fits if fits[row] == max(fits.values())]
+    best_fit = max(fits.values(), default=None)
+    best = [row for row in fits if fits[row] == best_fit]
     return sorted(best, key=lambda row: not any(stop in prompt + template for stop in row.stops))
 
 

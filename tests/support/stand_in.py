@@ -37,6 +37,11 @@ def chunk(delta, finish=None, model="laguna", **extra):
     return event({"choices": [choice], **envelope, **extra})
 
 
+def spaced(event):
+    """With spaces after its colons, an event matches no remembered shape."""
+    return b"data: " + json.dumps(json.loads(event[5:])).encode() + b"\n\n"
+
+
 def stream_of(text, finish="stop", model="laguna", size=3, **first):
     return [
         chunk({"role": "assistant", "content": None}, model=model, **first),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from proxy.apis.chat.logprobs import ContentLogprobs
 from proxy.apis.choice import REASONING_KEYS, ChoiceReader, upstream_reasoning
+from proxy.apis.conversation import tool_call
 from proxy.jsonio import Json, as_object, objects_in
 from proxy.parsing.events import Arguments, CallStart, Event, Text
 from proxy.parsing.result import assemble
@@ -35,7 +36,7 @@ class ChoiceWriter:
         if reasoning := upstream_reasoning(given) + (result.reasoning or ""):
             message |= self._reasoning(given, reasoning)
         calls = objects_in(message.get("tool_calls")) + [
-            _call(call.id, call.name, call.arguments) for call in result.calls
+            tool_call(call.id, call.name, call.arguments) for call in result.calls
         ]
         if calls:
             message = self._in_kind(message | {"tool_calls": calls})
@@ -89,7 +90,7 @@ class ChoiceWriter:
         call: Json = {"function": {"arguments": text}}
         if isinstance(kind, CallStart):
             self._open_call = self._index(kind)
-            call = _call(kind.id, kind.name, text)
+            call = tool_call(kind.id, kind.name, text)
         return self._in_kind({"tool_calls": [{"index": self._open_call} | call]})
 
     def _read(self, choice: Json, part: Json, reason: object) -> tuple[Json, list[Event]]:
@@ -137,7 +138,3 @@ class ChoiceWriter:
 
 
 _POSITION = ("index", "delta")
-
-
-def _call(call_id: str, name: str, arguments: str) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -56,8 +56,8 @@ def _messages(request: Fields) -> list[Json]:
         if type(content) is str:
             _add_text(conversation, role, content)
         else:
-            for index, block in enumerate(content):
-                _add_block(conversation, role, Fields(block, (message, "content", index)))
+            for block in message.each("content"):
+                _add_block(conversation, role, block)
     return conversation.messages()
 
 

@@ -7,7 +7,7 @@ from benchmarks import harness
 from benchmarks.servers import event
 from proxy.apis.chat.choice import Style
 from proxy.apis.chat.reply import ChatReply
-from proxy.apis.choice import ChoiceReader, Recipe
+from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.parsing.options import Options
 from tests.support.formats import write_call
 from tests.support.parse import TABLE

@@ -6,15 +6,15 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["proxy"]):
-    from proxy.apis import sse
     from proxy.apis.chat.choice import Style
     from proxy.apis.chat.reply import ChatReply
-    from proxy.apis.choice import ChoiceReader, Recipe
     from proxy.apis.messages.writer import MessagesWriter
     from proxy.apis.responses.tools import Toolbox
     from proxy.apis.responses.writer import ResponsesWriter
     from proxy.apis.translated import TranslatedReply
+    from proxy.generation.reading import ChoiceReader, Recipe
     from proxy.parsing.options import Options
+    from proxy.wire import sse
     from tests.support.formats import markers_of, write_call
     from tests.support.parse import TABLE, parse
 

@@ -7,8 +7,9 @@ one is written, and the upstream's prompt cache holds.
 import re
 from typing import Any
 
-from proxy.apis.errors import bad_field
 from proxy.jsonio import Json
+from proxy.wire.chat_request import tool_call
+from proxy.wire.errors import bad_field
 
 Part = str | Json  # text, or an image_url part
 
@@ -21,16 +22,6 @@ def image(url: str) -> Part:
     if url.startswith("data:"):
         return {"type": "image_url", "image_url": {"url": url}}
     return f"[An image was left out, because addresses are not fetched: {url}]"
-
-
-def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
-    schema = parameters or {"type": "object", "properties": {}}
-    function = {"name": name, "description": description or "", "parameters": schema}
-    return {"type": "function", "function": function}
-
-
-def tool_call(call_id: str, name: str, arguments: str) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def tool_fields(tools: list[Json], any_given: bool, choice: str | Json | None) -> Json:

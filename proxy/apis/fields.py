@@ -6,8 +6,8 @@ This runs for every block of an agent's history, so a path is put together only 
 from collections.abc import Collection
 from typing import Any
 
-from proxy.apis.errors import bad_field
 from proxy.jsonio import Json
+from proxy.wire.errors import bad_field
 
 _KINDS = {
     str: "a string",

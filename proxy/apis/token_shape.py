@@ -3,8 +3,8 @@ and never decoded."""
 
 import orjson
 
-from proxy.apis import sse
 from proxy.jsonio import Json, as_object, objects_in
+from proxy.wire import sse
 
 
 class TokenShape:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from proxy.apis import sse
-from proxy.apis.choice import ChoiceReader, upstream_reasoning
-from proxy.apis.errors import ApiError, broke_off, from_upstream
 from proxy.apis.token_shape import TokenShape
-from proxy.dialects.row import Region
+from proxy.generation.reading import ChoiceReader, upstream_reasoning
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
+from proxy.parsing.dialect import Region
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
+from proxy.wire import sse
+from proxy.wire.errors import ApiError, broke_off, from_upstream
 
 
 @dataclass

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from proxy.cli import gateway
 from proxy.cli.options import OPTIONS
-from proxy.dialects.table import Table, suggestion
+from proxy.formats.table import Table, suggestion
 from proxy.settings import Settings
 
 _SECTIONS = ("dialects", "models", "aliases", "upstream_headers")

@@ -14,15 +14,15 @@ import aiohttp
 import click
 from aiohttp import web
 
-from proxy.apis import sse
-from proxy.apis.conversation import function_tool
 from proxy.cli import config
 from proxy.cli.options import with_options
-from proxy.dialects.row import Dialect
-from proxy.dialects.table import Table
+from proxy.formats.table import Table
 from proxy.jsonio import Json, load_object
+from proxy.parsing.dialect import Dialect
 from proxy.server.run import listening, run, serving, stop_signal
 from proxy.settings import Settings
+from proxy.wire import sse
+from proxy.wire.chat_request import function_tool
 
 _MODEL = "laguna-canned-demo"
 _PARAMETERS = {

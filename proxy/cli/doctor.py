@@ -5,19 +5,19 @@ from dataclasses import replace
 import aiohttp
 import click
 
-from proxy.apis.conversation import function_tool
-from proxy.apis.errors import ApiError, from_upstream
 from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import printable
-from proxy.dialects.row import Dialect
-from proxy.dialects.table import Table
+from proxy.engines.client import Client
+from proxy.engines.survey import Backend, Credentials
+from proxy.formats.table import Table
+from proxy.generation.planner import Plan, Planner
 from proxy.jsonio import Json, as_object, load_object, objects_in
+from proxy.parsing.dialect import Dialect
 from proxy.server.run import run, serving
 from proxy.settings import Settings
-from proxy.upstream.client import Client
-from proxy.upstream.planner import Plan, Planner
-from proxy.upstream.survey import Backend, Credentials
+from proxy.wire.chat_request import function_tool
+from proxy.wire.errors import ApiError, from_upstream
 
 _PATIENCE = 5
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

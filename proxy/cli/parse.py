@@ -9,12 +9,12 @@ from typing import Any, BinaryIO
 import click
 
 from proxy.apis.chat.choice import ChoiceWriter, Style
-from proxy.apis.choice import ChoiceReader, Recipe
 from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import coloured, printable
-from proxy.dialects.row import Dialect, Region
+from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.jsonio import Json, as_object, dumps
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Event
 from proxy.parsing.options import Options
 from proxy.parsing.result import assemble, regions_of

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from proxy.dialects.row import Dialect
 from proxy.parsing.buffer import Buffer, Reading
+from proxy.parsing.dialect import Dialect
 from proxy.parsing.events import Arguments
 from proxy.parsing.ids import NUMBERED
 from proxy.parsing.lexicon import lexicon

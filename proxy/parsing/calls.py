@@ -1,8 +1,8 @@
 """What becomes of call markup: it is sent, held as a draft, or given back as text."""
 
-from proxy.dialects.row import Dialect, Region
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Buffer, Reading
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Note
 from proxy.parsing.frame import Frame
 from proxy.parsing.lexicon import CODE_QUOTES, lexicon

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from proxy.dialects.row import Region
+from proxy.parsing.dialect import Region
 
 # Why the text ended: the model stopped, the token limit cut it, or the upstream failed.
 Ending = Literal["stop", "length", "error"]

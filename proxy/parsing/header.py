@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from proxy.dialects.row import Dialect, Region
 from proxy.parsing.buffer import Buffer, Reading
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.lexicon import lexicon
 
 _MAX_HEADER = 512

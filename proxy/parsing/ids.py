@@ -6,7 +6,7 @@ import secrets
 import string
 from collections.abc import Iterable
 
-from proxy.dialects.row import Dialect
+from proxy.parsing.dialect import Dialect
 
 _ALPHABET = string.ascii_letters + string.digits
 _NINE = re.compile(r"[A-Za-z0-9]{9}")

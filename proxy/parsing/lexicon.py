@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from proxy.dialects.row import Dialect
 from proxy.parsing.buffer import Markers
+from proxy.parsing.dialect import Dialect
 
 CODE_QUOTES = ("`", "~~~")
 

@@ -5,9 +5,9 @@ docs/parsing.md states the rules that it carries out.
 
 from collections.abc import Callable
 
-from proxy.dialects.row import Dialect, Region
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.calls import Calls
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.frame import SEPARATORS
 from proxy.parsing.header import read_header
 from proxy.parsing.json_mode import read_json_answer

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.dialects.row import Region
+from proxy.parsing.dialect import Region
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import io
 import json
 from typing import Any
 
-from proxy.dialects.row import Dialect, Region
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Note, Text
 from proxy.parsing.ids import CallIds
 from proxy.parsing.options import Options

@@ -8,8 +8,8 @@ import logging
 import traceback
 from collections.abc import Callable
 
-from proxy.dialects.row import Dialect, Region
 from proxy.parsing.buffer import Buffer
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Ending, Event, Note
 from proxy.parsing.machine import Machine
 from proxy.parsing.options import Options

@@ -2,9 +2,9 @@
 
 import re
 
-from proxy.dialects.row import Dialect, Region
 from proxy.parsing.attempt import read_to_end
 from proxy.parsing.buffer import Buffer, Markers, Reading
+from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.lexicon import CODE_QUOTES
 from proxy.parsing.output import Output
 from proxy.parsing.quotes import Quotes

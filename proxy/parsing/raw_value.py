@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from proxy.parsing.buffer import Sink
-from proxy.parsing.schema import KINDS, kind_of
 from proxy.parsing.values import JsonReader, LiteralReader, escape, read_whole
+from proxy.schema.tool_schema import KINDS, kind_of
 
 # A value that may not be a string is held until this much of it shows that it is one.
 _GLANCE = 32

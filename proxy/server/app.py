@@ -8,19 +8,19 @@ from typing import Any
 
 from aiohttp import web
 
-from proxy.apis.errors import ApiError
 from proxy.apis.messages.request import API as MESSAGES
 from proxy.apis.responses.request import API as RESPONSES
-from proxy.dialects.table import Table
+from proxy.engines.client import BROKEN_BODY, Client
+from proxy.formats.table import Table
+from proxy.generation import aliases
+from proxy.generation.planner import Planner
 from proxy.jsonio import dumps, load_object
 from proxy.server import headers, relay
 from proxy.server.cors import Cors
 from proxy.server.exchange import Observer
 from proxy.server.flow import Flow
 from proxy.settings import Settings
-from proxy.upstream import aliases
-from proxy.upstream.client import BROKEN_BODY, Client
-from proxy.upstream.planner import Planner
+from proxy.wire.errors import ApiError
 
 log = logging.getLogger("chatsieve")
 

@@ -3,8 +3,8 @@
 import aiohttp
 from aiohttp import web
 
-from proxy.apis.errors import ApiError, broke_off
-from proxy.upstream.client import BROKEN_BODY
+from proxy.engines.client import BROKEN_BODY
+from proxy.wire.errors import ApiError, broke_off
 
 MAX_REQUEST = 128 * 2**20
 MAX_WHOLE_REPLY = 512 * 2**20

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from proxy.apis.choice import ChoiceReader, Recipe
+from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.parsing.events import CallStart, Event, Note, Text
 
 log = logging.getLogger("chatsieve")

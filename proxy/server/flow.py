@@ -10,20 +10,20 @@ from aiohttp import web
 
 from proxy.apis.chat.choice import Style
 from proxy.apis.chat.reply import ChatReply
-from proxy.apis.chat.request import is_legacy
-from proxy.apis.choice import REASONING_KEYS
-from proxy.apis.errors import ApiError, bad_field, from_upstream
 from proxy.apis.translated import Api, TranslatedReply
+from proxy.engines.client import Client, Unreachable
+from proxy.engines.survey import Backend
+from proxy.generation import adapt
+from proxy.generation.planner import Plan, Planner
+from proxy.generation.reading import REASONING_KEYS
 from proxy.jsonio import Json, dumps, loads
 from proxy.server import headers, relay
 from proxy.server.bodies import read_reply, read_request
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
 from proxy.settings import Settings
-from proxy.upstream import adapt
-from proxy.upstream.client import Client, Unreachable
-from proxy.upstream.planner import Plan, Planner
-from proxy.upstream.survey import Backend
+from proxy.wire.chat_request import is_legacy
+from proxy.wire.errors import ApiError, bad_field, from_upstream
 
 _SLOW_TO_DECODE = 2**16  # bytes
 _STATUS_PATIENCE = 4  # keep-alive intervals

@@ -3,7 +3,7 @@
 from aiohttp import ClientResponse, web
 from multidict import CIMultiDict, MultiMapping
 
-from proxy.upstream.survey import Credentials
+from proxy.engines.survey import Credentials
 
 _HOP_BY_HOP = (
     "connection",

@@ -6,8 +6,8 @@ import contextlib
 import aiohttp
 from aiohttp import WSMsgType, web
 
+from proxy.engines.client import BROKEN_BODY, Client, unread
 from proxy.server import headers
-from proxy.upstream.client import BROKEN_BODY, Client, unread
 
 _Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from proxy.dialects.table import Table
+from proxy.engines.client import MAX_HEADER
+from proxy.formats.table import Table
 from proxy.server.app import Proxy
 from proxy.server.exchange import Observer, Verbose
 from proxy.settings import Settings
-from proxy.upstream.client import MAX_HEADER
 
 T = TypeVar("T")
 log = logging.getLogger("chatsieve")

@@ -9,11 +9,11 @@ from typing import Protocol
 import aiohttp
 from aiohttp import web
 
-from proxy.apis.errors import ApiError, broke_off
-from proxy.apis.sse import EventTooLarge
+from proxy.engines.client import BROKEN_BODY, unread
 from proxy.server import shortcut
 from proxy.settings import Settings
-from proxy.upstream.client import BROKEN_BODY, unread
+from proxy.wire.errors import ApiError, broke_off
+from proxy.wire.sse import EventTooLarge
 
 
 class Rewriter(Protocol):

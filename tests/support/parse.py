@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from proxy.dialects.table import Table
+from proxy.formats.table import Table
 from proxy.parsing.options import Options
 from proxy.parsing.parser import Parser
 from proxy.parsing.result import assemble

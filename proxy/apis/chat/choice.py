@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from proxy.apis.chat.logprobs import ContentLogprobs
-from proxy.apis.choice import REASONING_KEYS, ChoiceReader, upstream_reasoning
-from proxy.apis.conversation import tool_call
+from proxy.generation.reading import REASONING_KEYS, ChoiceReader, upstream_reasoning
 from proxy.jsonio import Json, as_object, objects_in
 from proxy.parsing.events import Arguments, CallStart, Event, Text
 from proxy.parsing.result import assemble
+from proxy.wire.chat_request import tool_call
 
 
 @dataclass(frozen=True)

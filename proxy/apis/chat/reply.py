@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from proxy.apis import sse
 from proxy.apis.chat.choice import ChoiceWriter, Style
 from proxy.apis.chat.token_writer import TokenWriter
-from proxy.apis.choice import ChoiceReader, Recipe
-from proxy.apis.errors import ApiError, broke_off
 from proxy.apis.token_shape import TokenShape
+from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
+from proxy.wire import sse
+from proxy.wire.errors import ApiError, broke_off
 
 # A chunk with no more than these says nothing once its text is held back.
 _ENVELOPE = frozenset(("choices", "created", "id", "model", "object", "system_fingerprint"))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from proxy.apis import sse
 from proxy.apis.chat.choice import ChoiceWriter
 from proxy.apis.token_shape import TokenShape
 from proxy.jsonio import Json, dumps
 from proxy.parsing.events import Text
+from proxy.wire import sse
 
 WriteChunks = Callable[[Json, list[Json]], bytes]
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from proxy.apis.conversation import Conversation, Part, function_tool, image, tool_fields
-from proxy.apis.errors import bad_field
+from proxy.apis.conversation import Conversation, Part, image, tool_fields
 from proxy.apis.fields import Fields
 from proxy.apis.messages.writer import MessagesWriter
 from proxy.apis.translated import Api, Writer
 from proxy.jsonio import Json, dumps
+from proxy.wire.chat_request import function_tool
+from proxy.wire.errors import bad_field
 
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # What only Anthropic's servers write, and can read back.

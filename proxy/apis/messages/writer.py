@@ -1,10 +1,10 @@
 """Parser events as Messages content blocks: one open at a time, in the order written."""
 
-from proxy.apis import sse
-from proxy.apis.errors import ApiError
 from proxy.apis.translated import Outcome, new_id
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
+from proxy.wire import sse
+from proxy.wire.errors import ApiError
 
 # For each kind of block: its delta's type, and the key of that delta's text.
 _DELTAS = {

@@ -3,12 +3,12 @@
 from typing import Any
 
 from proxy.apis.conversation import Conversation, Part, image, tool_fields
-from proxy.apis.errors import bad_field
 from proxy.apis.fields import Fields
 from proxy.apis.responses.tools import CUSTOM_INPUT, Toolbox, flat_name
 from proxy.apis.responses.writer import ResponsesWriter
 from proxy.apis.translated import Api, Writer
 from proxy.jsonio import Json, dumps
+from proxy.wire.errors import bad_field
 
 _STATELESS = "is not supported, as nothing is stored; send the whole conversation in input"
 _TEXTS = ("input_text", "output_text", "text")

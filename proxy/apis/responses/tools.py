@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from proxy.apis.conversation import function_tool
 from proxy.apis.fields import Fields
 from proxy.jsonio import Json
+from proxy.wire.chat_request import function_tool
 
 CUSTOM_INPUT = "input"
 _CUSTOM_PARAMETERS = {

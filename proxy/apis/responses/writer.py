@@ -4,12 +4,12 @@ import time
 from itertools import count
 from typing import Any
 
-from proxy.apis import sse
-from proxy.apis.errors import ApiError
 from proxy.apis.responses.tools import CUSTOM_INPUT, Toolbox
 from proxy.apis.translated import Outcome, new_id
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
+from proxy.wire import sse
+from proxy.wire.errors import ApiError
 
 _ECHOED: Json = {
     "model": "",

@@ -4,8 +4,8 @@ import json
 
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading
-from proxy.parsing.schema import ToolSchema
 from proxy.parsing.values import JsonReader, Malformed
+from proxy.schema.tool_schema import ToolSchema
 
 _MAX_NESTING = 3
 _ENVELOPE_KEYS = ("type", "id")

@@ -10,8 +10,8 @@ from proxy.parsing.attempt import Attempt
 from proxy.parsing.bodies import name_json
 from proxy.parsing.buffer import Reading
 from proxy.parsing.raw_value import RawValue
-from proxy.parsing.schema import KINDS, ToolSchema
 from proxy.parsing.values import MAX_KEY, Malformed
+from proxy.schema.tool_schema import KINDS, ToolSchema
 
 _QUOTED = re.compile(r"""\s*(["'])(.*?)\1(.*)""")
 _MOST_CLOSERS = 3  # a call's, its section's, and one doubled

@@ -5,12 +5,12 @@ import time
 from dataclasses import asdict
 from itertools import count
 
-from proxy.apis.choice import ChoiceReader
-from proxy.apis.conversation import function_tool
+from proxy.generation.reading import ChoiceReader
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, Event, Note, Text
 from proxy.parsing.result import assemble, regions_of
 from proxy.server.exchange import Exchange
+from proxy.wire.chat_request import function_tool
 
 MAX_REPLIES = 50
 MAX_CHARACTERS = 2**18  # of one reply's raw text, and of its tools

@@ -4,7 +4,7 @@ import time
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from proxy.apis.choice import ChoiceReader
+from proxy.generation.reading import ChoiceReader
 from proxy.parsing.events import CallEnd, Event, Note
 from proxy.server.exchange import Exchange
 

@@ -1,1 +1,0 @@
-"""The delimiter table and its loader."""

@@ -1,0 +1,229 @@
+"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, TypeVar
+
+import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.engines.connectors import connect_errors, new_connector
+from proxy.jsonio import Json, dumps, load_object
+from proxy.settings import Settings
+from proxy.wire.errors import ApiError
+
+T = TypeVar("T")
+
+MAX_HEADER = 2**16
+# What reading a reply's body raises when the upstream dies or breaks its framing.
+BROKEN_BODY = (aiohttp.ClientError, HttpProcessingError)
+_CONNECT_TIMEOUT = 3
+_PROBE_CONNECT_TIMEOUT = 1
+_REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
+# aiohttp closes an idle connection within twice this. Both engines close theirs after 5 s.
+IDLE_TIMEOUT = 1.9
+_READ_BUFFER = 2**16
+
+_request_sent: ContextVar[asyncio.Event | None] = ContextVar("request_sent", default=None)
+
+
+class Unreachable(ApiError):
+    """No request was sent, so generation cannot have begun."""
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Json
+    # The connection, if it was left open. It closes early when the upstream exits.
+    witness: asyncio.BaseTransport | None
+
+
+class _Response(aiohttp.ClientResponse):
+    transport: asyncio.BaseTransport | None = None
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        self.transport = connection.transport
+        if sent := _request_sent.get():
+            sent.set()
+        await super().start(connection)
+        if not self.content.is_eof() and connection.protocol is not None:
+            if closed := connection.protocol.closed:
+                closed.add_done_callback(self._end_body)
+            else:
+                self._end_body()
+        return self
+
+    def _end_body(self, closed: asyncio.Future[None] | None = None) -> None:
+        """On broken chunk framing aiohttp closes the socket, and leaves the reader waiting."""
+        if closed and not closed.cancelled():
+            closed.exception()  # or asyncio logs it as never retrieved
+        if not (self.content.is_eof() or self.content.exception()):
+            self.content.set_exception(aiohttp.ClientPayloadError("broken framing"))
+
+
+async def _upgrade_or_nothing(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """ws_connect would follow a redirect, to any host."""
+    response = await send(request)
+    if response.status != 101:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, ())
+    return response
+
+
+class Client:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._base = settings.upstream.rstrip("/")
+        self.address = settings.upstream_socket or self._base
+        self._connect_errors = connect_errors(settings)
+        self._errors: tuple[type[Exception], ...] = (*BROKEN_BODY, OSError, *self._connect_errors)
+        # A client's request gets a connection of its own. When a reused one is reset there is no
+        # telling whether generation began, and llama-server closes after a stream unannounced.
+        self._single_use = self._session(force_close=True)
+        self._upgrading = self._session((_upgrade_or_nothing,), force_close=True)
+        self._pooled = self._session(keepalive_timeout=IDLE_TIMEOUT)
+
+    async def close(self) -> None:
+        for session in (self._single_use, self._upgrading, self._pooled):
+            await session.close()
+
+    async def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: Any, decompress: bool
+    ) -> aiohttp.ClientResponse:
+        """`target` is a path and query, already escaped."""
+        try:
+            return await self._single_use.request(
+                method,
+                self._url(target),
+                headers=self._headers(headers),
+                data=body,
+                allow_redirects=False,
+                auto_decompress=decompress,
+            )
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    async def open_websocket(
+        self, target: str, headers: Mapping[str, str], protocols: list[str]
+    ) -> aiohttp.ClientWebSocketResponse | None:
+        """None if the upstream declines the upgrade."""
+        try:
+            return await self._upgrading.ws_connect(
+                self._url(target),
+                headers=self._headers(headers),
+                protocols=protocols,
+                autoping=False,
+                max_msg_size=0,
+            )
+        except aiohttp.WSServerHandshakeError:
+            return None
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    async def ask(
+        self, target: str, headers: Mapping[str, str], body: Json | None, patience: float
+    ) -> Answer:
+        """One small JSON exchange. Raises TimeoutError after `patience` seconds, or ApiError."""
+        session = self._pooled if body is None else self._single_use
+        try:
+            async with (
+                asyncio.timeout(patience),
+                session.request(
+                    "GET" if body is None else "POST",
+                    self._url(target),
+                    headers=self._headers({**headers, "Content-Type": "application/json"}),
+                    data=None if body is None else dumps(body),
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(connect=_PROBE_CONNECT_TIMEOUT),
+                ) as response,
+            ):
+                data = await response.read()
+        except self._errors as error:
+            if type(error) is TimeoutError:
+                raise
+            raise self._failure(error) from None
+        assert isinstance(response, _Response)
+        is_open = response.transport and not response.transport.is_closing()
+        return Answer(
+            response.status, load_object(data) or {}, response.transport if is_open else None
+        )
+
+    async def retrying(
+        self, attempt: Callable[[], Awaitable[aiohttp.ClientResponse]], while_loading: bool
+    ) -> aiohttp.ClientResponse:
+        """Tries again only after a refused connection or, with `while_loading`, a 503."""
+        deadline = time.monotonic() + _REFUSALS_END_AFTER
+        for retry in range(self._settings.retries):
+            pause = min(0.25 * 2 ** min(retry, 2), 1)
+            began = time.monotonic()
+            try:
+                response = await attempt()
+                if not (while_loading and response.status == 503):
+                    return response
+                response.close()
+            except Unreachable:
+                # The next try may take as long: a host that is off lets each one time out.
+                now = time.monotonic()
+                if now + pause + (now - began) > deadline:
+                    raise
+            await asyncio.sleep(pause)
+        return await attempt()
+
+    def _url(self, target: str) -> URL:
+        # The slash ends the upstream's authority, whatever the target holds.
+        return URL(f"{self._base}/{target.removeprefix('/')}", encoded=True)
+
+    def _headers(self, given: Mapping[str, str]) -> CIMultiDict[str]:
+        headers = CIMultiDict(given)
+        headers.update(self._settings.upstream_headers)
+        return headers
+
+    def _failure(self, error: Exception) -> ApiError:
+        # aiohttp's own messages can hold the request's URL and headers, so they are not used.
+        reason = getattr(getattr(error, "os_error", error), "strerror", None)
+        reason = reason or type(error).__name__
+        if isinstance(error, self._connect_errors):
+            message = f"cannot reach the upstream at {self.address}: {reason}"
+            return Unreachable(502, message, "upstream_unreachable")
+        message = f"the upstream at {self.address} gave no valid reply: {reason}"
+        return ApiError(502, message, "upstream_broke_off")
+
+    def _session(
+        self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (), **pooling: Any
+    ) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=new_connector(self._settings, limit=0, **pooling),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            middlewares=middlewares,
+            response_class=_Response,
+            read_bufsize=_READ_BUFFER,
+            max_line_size=MAX_HEADER,
+            max_field_size=MAX_HEADER,
+        )
+
+
+async def under_way(asking: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Starts `asking`, and returns once it waits for the upstream's answer, or is done.
+
+    The caller can then keep the loop busy without holding the question up.
+    """
+    sent, context = asyncio.Event(), copy_context()
+    context.run(_request_sent.set, sent)
+    task = asyncio.create_task(asking, context=context)
+    task.add_done_callback(lambda _: sent.set())
+    await sent.wait()
+    return task
+
+
+def unread(response: aiohttp.ClientResponse) -> bytes:
+    """What arrived before a stream broke. aiohttp raises ahead of it, and has no public way in."""
+    return b"".join(getattr(response.content, "_buffer", ()))

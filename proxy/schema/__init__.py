@@ -1,0 +1,1 @@
+"""JSON Schema, read once: for the types of values, and for grammars that hold a model to it."""

@@ -1,0 +1,1 @@
+"""Tests that run the installed command, in front of a stand-in upstream."""

@@ -1,0 +1,72 @@
+"""When the upstream's client tries again, and what it overlaps."""
+
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from proxy.engines import client as module
+from proxy.engines.client import Client, Unreachable, under_way
+from proxy.settings import Settings
+from tests.support.processes import eventually, free_port
+
+
+def with_client(url, use):
+    async def main():
+        client = Client(Settings(upstream=url))
+        try:
+            return await use(client)
+        finally:
+            await client.close()
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("each_try, tries", [(0, 5), (1, 2), (3, 1)])
+def test_a_down_upstream_is_given_up_within_five_seconds(each_try, tries, monkeypatch):
+    """The clock is made up. A host that is switched off lets each try run into its timeout."""
+    spent, failures = [], []
+
+    async def sleep(seconds):
+        spent.append(seconds)
+
+    async def attempt():
+        spent.append(each_try)
+        failures.append(Unreachable(502, "down"))
+        raise failures[-1]
+
+    async def use(client):
+        with monkeypatch.context() as patch, pytest.raises(Unreachable):
+            patch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
+            patch.setattr(module, "asyncio", SimpleNamespace(sleep=sleep))
+            await client.retrying(attempt, while_loading=True)
+
+    with_client("http://127.0.0.1:1", use)
+    assert len(failures) == tries
+    assert sum(spent) < 4  # the probe before it may take one more
+
+
+def test_a_question_under_way_reaches_the_upstream_while_the_loop_is_busy(upstream):
+    may_answer = threading.Event()
+
+    async def waits(request):
+        await asyncio.to_thread(may_answer.wait)
+        return web.json_response({"a": 1})
+
+    async def use(client):
+        asking = await under_way(client.ask("/props", {}, None, 60))
+        eventually(lambda: upstream.seen)  # blocks the loop, as decoding does
+        may_answer.set()
+        return await asking
+
+    upstream.other = waits
+    assert with_client(upstream.url, use).body == {"a": 1}
+
+
+def test_a_question_that_cannot_be_sent_does_not_hang():
+    async def use(client):
+        return (await under_way(client.ask("/props", {}, None, 60))).exception()
+
+    assert isinstance(with_client(f"http://127.0.0.1:{free_port()}", use), Unreachable)

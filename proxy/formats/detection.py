@@ -1,8 +1,11 @@
 """Tells a dialect from a template's own rendering of one small call."""
 
-from collections.abc import Iterable
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from proxy.formats.table import Table
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.events import CallEnd
@@ -36,6 +39,44 @@ CONVERSATION: list[Json] = [
     },
     {"role": "tool", "tool_call_id": _NAME, "name": _NAME, "content": "It says yes."},
 ]
+PROBES: dict[str, Json] = {"one_call": {"messages": CONVERSATION, "tools": TOOLS}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    row: Dialect | None
+    why: str
+    is_derived: bool = False
+    reads_calls: bool = True
+    history_as_text: bool = False
+    reasons: bool | None = None
+
+
+def detect(
+    table: Table,
+    renderings: Mapping[str, str | None],
+    template: str,
+    eos_token: str,
+    named: Dialect | None,
+) -> Detection:
+    rows = rows_that_fit(table.rows.values(), renderings["one_call"] or "", template + eos_token)
+    if rows:
+        row = named if named and named in rows else rows[0]
+        return Detection(row, "detected from the model's chat template")
+    if named:
+        return Detection(named, "the model's name matches it")
+    return Detection(None, "neither the template nor the name matches a row", reads_calls=False)
+
+
+def as_toml(row: Dialect) -> str:
+    blank = dataclasses.asdict(Dialect(row.name, ()))
+    fields = {key: value for key, value in dataclasses.asdict(row).items() if value != blank[key]}
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+    return "\n".join([f"[dialects.{json.dumps(row.name)}]", *lines, ""])
+
+
+def calls_as_text(messages: list[Json], row: Dialect) -> list[Json]:
+    raise NotImplementedError("no detection asks for the history as text yet")
 
 
 class _Fit(NamedTuple):

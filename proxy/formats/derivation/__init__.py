@@ -1,0 +1,1 @@
+"""Works out a row from the way in which a chat template renders a few small conversations."""

@@ -9,7 +9,7 @@ from proxy.apis.chat.choice import Style
 from proxy.apis.chat.reply import ChatReply
 from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.parsing.options import Options
-from tests.support.formats import write_call
+from tests.support.formats import flat, write_call
 from tests.support.parse import TABLE
 
 SMALL, LARGE = 100_000, 1_000_000
@@ -22,7 +22,7 @@ _SLICE = 500  # events
 def units(row):
     """What is repeated, and whether inside an argument or as the reply's own text."""
     opener = (row.section_open or row.call_open)[0]
-    closers = "".join(row.value_close[:1]) + " x " + row.call_close[0] + " y"
+    closers = "".join(flat(row).value_close[:1]) + " x " + row.call_close[0] + " y"
     unclosed = write_call(row, "write", {"text": "Ω"}).partition("Ω")[0]
     inside = {
         "code": CODE,

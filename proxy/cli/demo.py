@@ -79,8 +79,9 @@ async def _demo(settings: Settings, once: bool) -> None:
 
 
 def _canned_reply(row: Dialect) -> str:
+    tags = {field: spellings[0] for field, spellings in vars(row.formats[0]).items() if spellings}
     pairs = "".join(
-        f"{row.key_open[0]}{key}{row.key_close[0]}\n{row.value_open[0]}{value}{row.value_close[0]}\n"
+        "{key_open}{}{key_close}\n{value_open}{}{value_close}\n".format(key, value, **tags)
         for key, value in (("path", "app.py"), ("limit", 40))
     )
     return (

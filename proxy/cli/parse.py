@@ -88,7 +88,7 @@ def _read_reply(file: BinaryIO) -> str:
 def _likely_start(row: Dialect, raw: str) -> Region:
     """There is no prompt to look at, but a closer with no opener before it is as telling."""
     closed = min((raw.index(marker) for marker in row.think_close if marker in raw), default=-1)
-    if closed < 0 or row.header_close:
+    if closed < 0 or row.routes_by_header:
         return row.starts_in
     before = raw[:closed]
     openers = row.think_open + row.section_open + row.call_open

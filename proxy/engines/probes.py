@@ -8,6 +8,7 @@ from proxy.engines.cache import ProbeCache
 from proxy.engines.client import Client
 from proxy.engines.survey import LOADING_PATIENCE, Backend, Credentials
 from proxy.formats import detection
+from proxy.formats.rows import fields_of
 from proxy.formats.table import Table
 from proxy.jsonio import Json, dumps
 from proxy.parsing.dialect import Dialect
@@ -206,5 +207,6 @@ class Probes:
 
 
 def _openers(row: Dialect) -> str:
-    groups = (row.think_open, row.section_open, row.call_open, row.args_open, row.key_open)
-    return " ".join(group[0].strip() for group in (*groups, row.raw_quote) if group)
+    fields = fields_of(row)
+    names = ("think_open", "section_open", "call_open", "args_open", "key_open", "raw_quote")
+    return " ".join(fields[name][0].strip() for name in names if name in fields)

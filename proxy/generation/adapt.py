@@ -65,7 +65,7 @@ def for_vllm(request: Json, situation: Situation, wants_prompt: bool) -> Json:
     # A reasoning parser of vLLM's own holds any constraint back until reasoning has ended.
     reasoning = "closed" if situation.parses_itself else situation.reasoning
     tools = forced or offered_tools(request)
-    answers_at_once = not row.header_close and (reasoning == "closed" or not row.think_close)
+    answers_at_once = not row.routes_by_header and (reasoning == "closed" or not row.think_close)
     if not (forced or (schema and (tools or not answers_at_once))):
         return changed
     if _has_own_grammar(request, situation):

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from proxy.formats.bodies.json_object import JsonObject
 from proxy.generation.history import with_more_content
 from proxy.jsonio import Json, as_object, load_object, objects_in, without
 from proxy.parsing.dialect import Dialect
@@ -70,7 +71,8 @@ def _instructions(request: Json, row: Dialect) -> str:
 
 
 def _call(row: Dialect, name: Any, arguments: Any) -> str:
-    body = _json({row.name_keys[0]: name, row.args_keys[0]: arguments or {}})
+    keys = next((format for format in row.formats if isinstance(format, JsonObject)), JsonObject())
+    body = _json({keys.name_keys[0]: name, keys.args_keys[0]: arguments or {}})
     return f"{row.call_open[0]}\n{body}\n{row.call_close[0]}"
 
 

@@ -1,4 +1,4 @@
-"""One try at reading call markup: the state and the steps that all four bodies share."""
+"""One try at reading call markup: the state and the steps that all formats share."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from proxy.parsing.buffer import Buffer, Reading
+from proxy.parsing.buffer import Buffer, Reading, discard
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.events import Arguments
 from proxy.parsing.ids import NUMBERED
@@ -29,7 +29,7 @@ class Attempt:
         self, row: Dialect, buffer: Buffer, output: Output, tools: Mapping[str, Any], held: bool
     ) -> None:
         self.row = row
-        self.marks = lexicon(row)
+        self.markers = lexicon(row)
         self.buffer = buffer
         self.tools = tools
         self.name_chars = _name_pattern(tuple(tools))
@@ -54,7 +54,7 @@ class Attempt:
 
     def read_name(self) -> Reading[None]:
         yield from self.buffer.space()
-        yield from self.buffer.take(self.marks.name_prefix)
+        yield from self.buffer.take(self.markers.name_prefix)
         self.set_name((yield from self.buffer.word(self.name_chars)).strip())
         if self.call.name in self.tools:
             self.header_end = self.buffer.position
@@ -95,7 +95,7 @@ class Attempt:
         if text.startswith('"'):
             self.repair("the arguments are encoded twice")
             inner = json.loads(text).strip() or "{}"
-            text = read_whole(inner, lambda buffer, write: JsonReader(buffer, write, len)) or ""
+            text = read_whole(inner, lambda buffer, write: JsonReader(buffer, write, discard)) or ""
         if text != "null" and not text.startswith("{"):
             raise Malformed("the arguments are not an object")
         self.write(text[1:-1] if text != "null" else "")

@@ -11,7 +11,7 @@ its own length.
 import io
 import re
 from collections.abc import Callable, Generator, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from proxy.parsing.events import Ending
@@ -46,6 +46,16 @@ class Markers:
         """Part of one line, in which no marker can begin, with no blank space at its end."""
         firsts = re.escape("".join(sorted({item[0] for item in self._spellings})))
         return re.compile(rf"[^\n{firsts}]+(?<!\s)")
+
+
+@lru_cache(maxsize=2048)
+def any_of(*groups: tuple[str, ...]) -> Markers:
+    """The `Markers` for these spellings, shared so that they are compiled once."""
+    return Markers(*groups)
+
+
+def discard(text: str) -> None:
+    """The sink for text that is not wanted."""
 
 
 def _whole_or_begun(marker: str) -> str:
@@ -159,7 +169,7 @@ class Buffer:
 
     def word(self, pattern: re.Pattern[str]) -> Reading[str]:
         start = self.position
-        yield from self.run(pattern, len)
+        yield from self.run(pattern, discard)
         return self.slice(start, self.position)
 
     def space(self) -> Reading[str]:

@@ -4,6 +4,7 @@ from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Buffer, Reading
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Note
+from proxy.parsing.format import Router
 from proxy.parsing.frame import Frame
 from proxy.parsing.lexicon import CODE_QUOTES, lexicon
 from proxy.parsing.options import Options
@@ -39,7 +40,7 @@ class Calls:
             is_tentative = place.is_fenced or (not opener and row.bare == "whole")
         yield from self._read_tentative(opener) if is_tentative else self._read_certain(opener)
 
-    def read_addressed(self, recipient: str) -> Reading[None]:
+    def read_addressed(self, router: Router, recipient: str) -> Reading[None]:
         """The body of a message whose header, still unreleased, names a recipient."""
         name = recipient.removeprefix(self._row.usual_prefix)
         attempt = self._attempt(held=False)
@@ -47,7 +48,7 @@ class Calls:
         # Without the prefix, the recipient may be one of the vendor's built-in tools.
         attempt.ambiguous = name == recipient
         try:
-            yield from Frame(attempt, self._send).read_addressed(name)
+            yield from Frame(attempt, self._send).read_addressed(router, name)
             self._place.enter("content", after_call=True)
         except Malformed as error:
             yield from self._give_back(attempt, str(error))
@@ -71,7 +72,7 @@ class Calls:
 
     def _read_tentative(self, opener: str) -> Reading[None]:
         """Calls in reasoning or in a fence: they count only if nothing but calls follows."""
-        buffer, place, marks = self._buffer, self._place, lexicon(self._row)
+        buffer, place, markers = self._buffer, self._place, lexicon(self._row)
         thinking = place.region == "think"
         calls: list[Call] = []
         while True:
@@ -86,9 +87,9 @@ class Calls:
                     self._last_draft = calls[before:]
             end = buffer.position
             yield from buffer.space()
-            if not (opener := (yield from buffer.sees(marks.openers))):
+            if not (opener := (yield from buffer.sees(markers.openers))):
                 break
-        closed = thinking and (yield from buffer.sees(marks.reasoning_ends))
+        closed = thinking and (yield from buffer.sees(markers.reasoning_ends))
         endings = ("stop", "length") if thinking else ("stop",)
         if closed or ((yield from place.reply_ends()) and buffer.ending in endings):
             self._output.send(calls, may_echo=thinking)
@@ -97,7 +98,7 @@ class Calls:
         else:
             why = "reasoning goes on after it" if thinking else "it is quoted, or text follows"
             self._output.events.append(Note("draft", why, buffer.released))
-            place.say_up_to(end)
+            place.emit_up_to(end)
 
     def _attempt(self, held: bool) -> Attempt:
         return Attempt(self._row, self._buffer, self._output, self._options.tools, held)
@@ -125,8 +126,8 @@ class Calls:
                 resume = buffer.position
         if (opener := buffer.slice(start, resume)).startswith(CODE_QUOTES):
             buffer.seek(start)
-            yield from self._place.say_marker(opener)
-        self._place.say_up_to(max(resume, buffer.released))
+            yield from self._place.emit_marker(opener)
+        self._place.emit_up_to(max(resume, buffer.released))
 
     def _give_back_the_rest(self, attempt: Attempt, streamed: Call | None) -> None:
         buffer = self._buffer
@@ -140,4 +141,4 @@ class Calls:
                 buffer.seek(buffer.size)
                 buffer.release()
         self._place.region = "content"
-        self._place.say_up_to(buffer.size)
+        self._place.emit_up_to(buffer.size)

@@ -1,88 +1,97 @@
-"""One row of the delimiter table. docs/models.md explains each field."""
+"""One row of the delimiter table: how one family of models writes a reply.
 
-from dataclasses import dataclass
-from typing import Literal
+The fields here are those that every row has. The fields for the inside of a call belong to the
+row's formats, in proxy/formats/bodies/. The examples in the comments describe this made-up reply,
+and docs/models.md explains each field to users:
 
-Region = Literal["think", "content"]
-Body = Literal["json-object", "name-json", "tagged", "literal"]
+    <plan>Look first.</plan><say>One moment.</say><calls><call>...</call></calls><bye>
+"""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
+
+from proxy.parsing.events import Region as Region
+from proxy.parsing.format import Format, Router
+
 # The ways to write one marker, as literal text. The first is the one that a grammar forces.
-Spellings = tuple[str, ...]
+Spellings = Annotated[tuple[str, ...], "marker"]
+
+_TAIL = 256  # enough of a prompt to hold a reasoning opener and the blank space after it
+_TAIL_OF_TEMPLATE = 40  # what a template writes between that opener and a client's prefill
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    body: tuple[Body, ...]
-    models: tuple[str, ...] = ()
+    body: tuple[str, ...] = ()  # the names of `formats`
+    formats: tuple[Format, ...] = ()  # the first is the model's own, which a grammar forces
+    router: Router | None = None
+
+    models: tuple[str, ...] = ()  # parts of model names: "acme-7b"
     detect: bool = True
-    special: bool = False
+    special: bool = False  # the markers are control tokens, which llama-server hides by default
     ids: Literal["free", "nine", "numbered"] = "free"
 
     # Where a reply begins when the upstream cannot tell.
     starts_in: Region = "content"
     think_models: tuple[str, ...] = ()
     content_models: tuple[str, ...] = ()
-    think_switches: tuple[str, ...] = ()
+    think_switches: tuple[str, ...] = ()  # template arguments: "enable_thinking"
 
-    think_open: Spellings = ()
-    think_close: Spellings = ()
-    content_open: Spellings = ()
-    content_close: Spellings = ()
-    stops: Spellings = ()
-    drop: Spellings = ()
+    think_open: Spellings = ()  # <plan>
+    think_close: Spellings = ()  # </plan>
+    content_open: Spellings = ()  # <say>
+    content_close: Spellings = ()  # </say>
+    stops: Spellings = ()  # <bye>, which counts only at the reply's end
+    drop: Spellings = ()  # tokens that mean nothing wherever they stand
     call_ends_reasoning: bool = False
 
-    section_open: Spellings = ()
-    section_close: Spellings = ()
+    section_open: Spellings = ()  # <calls>
+    section_close: Spellings = ()  # </calls>
     section_holds_one_call: bool = False
-    call_open: Spellings = ()
-    call_close: Spellings = ()
-    loose_open: Spellings = ()
-    bare: Literal["never", "start", "whole"] = "never"
-    call_list: bool = False
-
-    name_prefix: Spellings = ()
-    name_close: Spellings = ()
-    name_tail: Spellings = ()
-    args_open: Spellings = ()
-    args_close: Spellings = ()
-
-    # json-object
-    name_keys: tuple[str, ...] = ("name",)
-    args_keys: tuple[str, ...] = ("arguments", "parameters")
-    nest_keys: tuple[str, ...] = ()
-    flat_arguments: bool = False
-    name_is_key: bool = False
-
-    # tagged
-    key_open: Spellings = ()
-    key_close: Spellings = ()
-    value_open: Spellings = ()
-    value_close: Spellings = ()
-    value_newline: bool = False
-    quoted_names: bool = False
-    attribute_entities: bool = False
-    type_attribute: str = ""
-    string_type: str = ""
-
-    # literal
-    brackets: Literal["()", "{}"] = "()"
-    raw_quote: Spellings = ()
-
-    # Messages whose header routes them.
-    message_open: Spellings = ()
-    channel_open: Spellings = ()
-    header_close: Spellings = ()
-    recipient_open: Spellings = ()
-    format_open: Spellings = ()
-    think_channel: str = ""
-    content_channel: str = ""
-    call_channel: str = ""
+    call_open: Spellings = ()  # <call>
+    call_close: Spellings = ()  # </call>
+    loose_open: Spellings = ()  # an opener that could also be ordinary text, such as a code fence
+    bare: Literal["never", "start", "whole"] = "never"  # where a call needs no opener
+    call_list: bool = False  # <call>[..., ...]</call>
+    name_prefix: Spellings = ()  # "tools." in tools.read_file; numbered ids hold it too
 
     @property
     def usual_prefix(self) -> str:
         """What the model writes before a tool's name, if anything."""
         return self.name_prefix[0] if self.name_prefix else ""
+
+    @property
+    def takes_lists(self) -> bool:
+        return any(format.takes_lists for format in self.formats)
+
+    @property
+    def routes_by_header(self) -> bool:
+        """Whether each message has a header that makes it reasoning, content or a call."""
+        return self.router is not None
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """The dataclasses that hold the row's fields between them."""
+        return (self, *self.formats, *([self.router] if self.router else []))
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """Every literal marker of the row and of its formats, once each."""
+        groups = [
+            getattr(part, field.name)
+            for part in self.parts
+            for field in fields(part)
+            if field.type == Spellings
+        ]
+        return tuple(dict.fromkeys(marker for group in groups for marker in group))
+
+    @property
+    def reasoning_tags(self) -> tuple[str, str] | None:
+        """The opener that starts a reasoning budget, and the closer to force once it is spent."""
+        if self.router:
+            return self.router.reasoning_tags(self)
+        return (self.think_open[0], self.think_close[0]) if self.think_open else None
 
     def region_after(self, prompt: str, prefill: int = 0) -> Region:
         """Where a reply to `prompt` begins. Its last `prefill` characters are the client's."""
@@ -94,7 +103,3 @@ class Dialect:
         opened = max(map(turn.rfind, self.think_open), default=-1)
         closed = max(map(turn.rfind, self.think_close), default=-1)
         return "think" if opened > closed else "content"
-
-
-_TAIL = 256
-_TAIL_OF_TEMPLATE = 40

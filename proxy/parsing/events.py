@@ -2,8 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from proxy.parsing.dialect import Region
-
+Region = Literal["think", "content"]
 # Why the text ended: the model stopped, the token limit cut it, or the upstream failed.
 Ending = Literal["stop", "length", "error"]
 

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from proxy.parsing.attempt import Attempt
-from proxy.parsing.bodies import json_object, literal, name_json, tagged
-from proxy.parsing.buffer import Markers, Reading
+from proxy.parsing.buffer import Markers, Reading, discard
+from proxy.parsing.format import Router
 from proxy.parsing.output import Call
 from proxy.parsing.values import LiteralReader, Malformed
 
 SEPARATORS = Markers(";,")
 _MAX_FILLER = 1000
-_BODIES = {"name-json": name_json.read, "tagged": tagged.read, "literal": literal.read}
 
 
 class Frame:
@@ -20,7 +19,7 @@ class Frame:
         self._attempt = attempt
         self._buffer = attempt.buffer
         self._row = attempt.row
-        self._marks = attempt.marks
+        self._markers = attempt.markers
         self._deliver = deliver
         self._in_section = False
 
@@ -30,19 +29,19 @@ class Frame:
         attempt.ambiguous = not opener or opener in row.loose_open
         self._in_section = opener in row.section_open
         if self._in_section:
-            yield from self._open(opener, self._marks.section_open)
+            yield from self._open(opener, self._markers.section_open)
             if opener := (yield from self._next_in_section(first=True)):
                 yield from self._each_call(opener)
         else:
             yield from self._each_call(opener)
-        while (yield from buffer.take_after_space(self._marks.spare_closers)):
+        while (yield from buffer.take_after_space(self._markers.spare_closers)):
             pass
 
-    def read_addressed(self, name: str) -> Reading[None]:
+    def read_addressed(self, router: Router, name: str) -> Reading[None]:
         """A message whose header named the tool: only the arguments are left."""
         self._attempt.opener_end = self._attempt.header_end = self._buffer.position
         self._attempt.set_name(name)
-        yield from name_json.read_arguments(self._attempt)
+        yield from router.read_arguments(self._attempt)
         self._attempt.end_call()
         yield from self._closer()
         self._hand_over()
@@ -52,7 +51,7 @@ class Frame:
         while True:
             if row.section_open and not self._in_section:
                 attempt.repair("the section's opener is missing")
-            yield from self._open(opener, self._marks.call_open)
+            yield from self._open(opener, self._markers.call_open)
             yield from self._calls(closed=bool(opener and row.call_close))
             if not (row.section_open and (opener := (yield from self._next_in_section(False)))):
                 return
@@ -72,10 +71,10 @@ class Frame:
         buffer, row = self._buffer, self._row
         start = buffer.position
         if not first:
-            yield from buffer.take_after_space(self._marks.call_close)  # a doubled one
+            yield from buffer.take_after_space(self._markers.call_close)  # a doubled one
         yield from buffer.space()
         limit = _MAX_FILLER if self._in_section and not row.section_holds_one_call else 0
-        filler, marker = yield from buffer.near(self._marks.structure, limit)
+        filler, marker = yield from buffer.near(self._markers.structure, limit)
         if marker in row.call_open:
             return marker
         ends = marker in row.section_close
@@ -91,8 +90,8 @@ class Frame:
         buffer = self._buffer
         while True:
             yield from buffer.space()
-            if self._takes_lists and (yield from buffer.accept("[")):
-                yield from LiteralReader(buffer, len).items("]", self._body)
+            if self._row.takes_lists and (yield from buffer.accept("[")):
+                yield from LiteralReader(buffer, discard).items("]", self._body)
             else:
                 yield from self._body()
             if not closed or not (yield from self._another_follows()):
@@ -102,43 +101,38 @@ class Frame:
             yield from self._closer()
         self._hand_over()
 
-    @property
-    def _takes_lists(self) -> bool:
-        return "json-object" in self._row.body or "literal" in self._row.body
-
     def _body(self) -> Reading[None]:
-        named_first = [body for body in self._row.body if body != "json-object"]
-        is_object = "json-object" in self._row.body and (yield from self._buffer.peek()) == "{"
-        if is_object or not named_first:
-            yield from json_object.read(self._attempt)
-        else:
-            yield from _BODIES[named_first[0]](self._attempt)
+        """Reads one call, in the row's format that its first character points to."""
+        formats = self._row.formats
+        first = yield from self._buffer.peek()
+        fitting = [format for format in formats if format.first_character == first]
+        named_first = [format for format in formats if not format.first_character]
+        yield from (fitting or named_first or formats)[0].read(self._attempt)
 
     def _another_follows(self) -> Reading[bool]:
         """Whether the same wrapper holds a further call; if so, reads up to it."""
-        buffer, body = self._buffer, self._row.body
-        start = buffer.position
+        buffer, start = self._buffer, self._buffer.position
         yield from buffer.take_after_space(SEPARATORS)
         yield from buffer.space()
-        if ("json-object" in body and (yield from buffer.peek()) == "{") or (
-            "literal" in body and (yield from literal.follows(self._attempt))
-        ):
-            self._attempt.opener_end = self._attempt.header_end = buffer.position
-            return True
+        for format in self._row.formats:
+            if (yield from format.begins_here(self._attempt)):
+                self._attempt.opener_end = self._attempt.header_end = buffer.position
+                return True
         buffer.seek(start)
         return False
 
     def _closer(self) -> Reading[None]:
         attempt, buffer, row = self._attempt, self._buffer, self._row
-        if (yield from buffer.take_after_space(self._marks.call_close)):
+        if (yield from buffer.take_after_space(self._markers.call_close)):
             return
         start = buffer.position
         new_line = "\n" in (yield from buffer.space())
+        is_whole = all(format.ends_with_bracket for format in row.formats)
         if not (
             (yield from attempt.stops_naturally())
-            or (yield from buffer.sees(self._marks.structure_or_header))
+            or (yield from buffer.sees(self._markers.structure_or_header))
             # Prose may follow brackets that have closed, but not a name that could still go on.
-            or (new_line and "tagged" not in row.body and (yield from buffer.peek()).isalpha())
+            or (new_line and is_whole and (yield from buffer.peek()).isalpha())
         ):
             raise Malformed("the call never closes")
         buffer.seek(start)

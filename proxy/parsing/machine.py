@@ -8,8 +8,8 @@ from collections.abc import Callable
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.calls import Calls
 from proxy.parsing.dialect import Dialect, Region
+from proxy.parsing.format import Router
 from proxy.parsing.frame import SEPARATORS
-from proxy.parsing.header import read_header
 from proxy.parsing.json_mode import read_json_answer
 from proxy.parsing.lexicon import CODE_QUOTES, lexicon
 from proxy.parsing.options import Options
@@ -20,7 +20,7 @@ from proxy.parsing.place import Place
 class Machine:
     def __init__(self, row: Dialect, options: Options, buffer: Buffer, output: Output) -> None:
         self._row = row
-        self._marks = lexicon(row)
+        self._markers = lexicon(row)
         self._json_mode = options.json_mode
         self._buffer = buffer
         self._output = output
@@ -29,20 +29,20 @@ class Machine:
         self._sought: Markers | None = None  # while it is only looking for the next marker
 
     def run(self) -> Reading[None]:
-        buffer, marks, place = self._buffer, self._marks, self._place
+        buffer, markers, place = self._buffer, self._markers, self._place
         while True:
             while place.at_boundary:
                 place.at_boundary = False
                 yield from self._boundary()
-            self._sought = marks.in_text_with_calls if self._calls.allowed else marks.in_text
-            marker = yield from buffer.until(self._sought, place.say)
+            self._sought = markers.in_text_with_calls if self._calls.allowed else markers.in_text
+            marker = yield from buffer.until(self._sought, place.emit)
             self._sought = None
             if not marker:
                 break
             yield from self._marker(marker)
             buffer.release()
-        said_something = self._output.calls_sent or "content" in self._output.begun
-        if buffer.ending == "stop" and not said_something:
+        has_answered = self._output.calls_sent or "content" in self._output.begun
+        if buffer.ending == "stop" and not has_answered:
             self._calls.send_last_draft()
 
     def plain_text(self) -> tuple[Region, Callable[[str], object]] | None:
@@ -60,16 +60,16 @@ class Machine:
         self._place.quotes.text(last)
 
     def _marker(self, marker: str) -> Reading[None]:
-        """`marker` stands unread. Whatever this reads and does not say is dropped."""
+        """`marker` stands unread. Whatever this reads and does not emit is dropped."""
         buffer, row, place = self._buffer, self._row, self._place
         if marker in row.stops + row.drop + row.content_close and (yield from place.reply_ends()):
             return
         if marker in CODE_QUOTES or (yield from place.in_code_span()):
-            yield from place.say_marker(marker)
-        elif marker in self._marks.opener_spellings:
+            yield from place.emit_marker(marker)
+        elif marker in self._markers.opener_spellings:
             yield from self._calls.read(marker)
         elif place.is_fenced and not (yield from self._closes_message(marker)):
-            yield from place.say_marker(marker)
+            yield from place.emit_marker(marker)
         elif marker in row.think_open and place.quotes.at_line_start:
             buffer.skip(marker)
             place.enter("think")
@@ -81,7 +81,7 @@ class Machine:
             elif place.region not in self._output.begun:
                 place.enter(place.region, place.after_call)
         else:
-            yield from place.say_marker(marker)
+            yield from place.emit_marker(marker)
 
     def _closes_message(self, marker: str) -> Reading[bool]:
         """A fence that was left open does not outlast the message that holds it."""
@@ -89,7 +89,7 @@ class Machine:
             return False
         start = self._buffer.position
         self._buffer.skip(marker)
-        follows = yield from self._buffer.take_after_space(self._marks.structure_or_header)
+        follows = yield from self._buffer.take_after_space(self._markers.structure_or_header)
         self._buffer.seek(start)
         return bool(follows)
 
@@ -102,26 +102,26 @@ class Machine:
             if not (yield from self._sees_bracket()):
                 buffer.seek(buffer.released)
             buffer.release()
-        yield from place.say_leading_space()
+        yield from place.emit_leading_space()
         may_be_bare &= place.after_call or "content" not in begun
-        if row.header_close and (yield from buffer.sees(self._marks.header_starts)):
-            yield from self._message()
+        if row.router and (yield from buffer.sees(row.router.header_starts)):
+            yield from self._message(row.router)
         elif may_be_bare and (yield from self._sees_bracket()):
             yield from self._calls.read("")
         answer_begins = place.region == "content" and "content" not in begun
         if self._json_mode and answer_begins and not place.at_boundary:
-            yield from place.say_leading_space()
+            yield from place.emit_leading_space()
             yield from read_json_answer(buffer, self._output)
             buffer.release()
 
     def _sees_bracket(self) -> Reading[bool]:
         """One that could begin a bare call, and begins no marker."""
         is_bracket = (yield from self._buffer.peek()) in ("{", "[")
-        return is_bracket and not (yield from self._buffer.sees(self._marks.in_text_with_calls))
+        return is_bracket and not (yield from self._buffer.sees(self._markers.in_text_with_calls))
 
-    def _message(self) -> Reading[None]:
+    def _message(self, router: Router) -> Reading[None]:
         buffer, place = self._buffer, self._place
-        header = yield from read_header(buffer, self._row)
+        header = yield from router.read_header(buffer, self._row)
         if header is None:
             buffer.seek(buffer.released)
             return
@@ -129,6 +129,6 @@ class Machine:
         if not header.recipient:
             buffer.release()
         elif self._calls.allowed:
-            yield from self._calls.read_addressed(header.recipient)
+            yield from self._calls.read_addressed(router, header.recipient)
         else:
-            place.say_up_to(buffer.position)
+            place.emit_up_to(buffer.position)

@@ -1,7 +1,8 @@
 """The one parser: `feed` it raw text, then `finish` it. Each returns events.
 
 machine.py moves between regions, calls.py decides what is a call, frame.py reads the markup around
-calls, bodies/ reads their arguments, and output.py makes the events. All pull text from buffer.py.
+calls, the row's format reads their arguments, and output.py makes the events. All pull text from
+buffer.py.
 """
 
 import logging

@@ -37,27 +37,27 @@ class Place:
         self.at_boundary = True
         self.after_call = after_call
 
-    def say(self, text: str) -> None:
+    def emit(self, text: str) -> None:
         """`text` was just read, and belongs to the current region."""
         self.quotes.text(text)
         self._output.text(self.region, text, self._buffer.release() - len(text))
 
-    def say_up_to(self, end: int) -> None:
+    def emit_up_to(self, end: int) -> None:
         text = self._buffer.slice(self._buffer.released, end)
         self._buffer.seek(end)
         if text:
-            self.say(text)
+            self.emit(text)
 
-    def say_leading_space(self) -> Reading[None]:
+    def emit_leading_space(self) -> Reading[None]:
         yield from self._buffer.space()
-        self.say_up_to(self._buffer.position)
+        self.emit_up_to(self._buffer.position)
         self.quotes = Quotes()
 
-    def say_marker(self, marker: str) -> Reading[None]:
+    def emit_marker(self, marker: str) -> Reading[None]:
         """The marker that stands unread is text. Backticks still open or close their quote."""
         buffer = self._buffer
         if not marker.startswith(CODE_QUOTES):
-            self.say_up_to(buffer.position + len(marker))
+            self.emit_up_to(buffer.position + len(marker))
             return
         run = yield from buffer.word(_RUNS[marker[0]])
         self.quotes.run(run, (yield from buffer.peek()))

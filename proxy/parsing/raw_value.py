@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from proxy.parsing.buffer import Sink
+from proxy.parsing.buffer import Sink, discard
 from proxy.parsing.values import JsonReader, LiteralReader, escape, read_whole
 from proxy.schema.tool_schema import KINDS, kind_of
 
@@ -58,7 +58,7 @@ class RawValue:
         if self._untyped:
             return reading
         if reading is None and text.lstrip().startswith(("[", "{")):
-            reading = read_whole(text, lambda buffer, write: JsonReader(buffer, write, len))
+            reading = read_whole(text, lambda buffer, write: JsonReader(buffer, write, discard))
             reading = reading or read_whole(text, LiteralReader)
         if reading is None or (kind := kind_of(reading)) == "string":
             return None

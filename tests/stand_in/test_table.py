@@ -7,8 +7,8 @@ import re
 import pytest
 
 from proxy.formats import detection
+from proxy.formats.rows import FIELDS
 from proxy.formats.table import Table
-from proxy.parsing.dialect import Dialect
 from tests.support.formats import markers_of, write_call
 from tests.support.parse import TABLE
 from tests.support.processes import ROOT
@@ -42,7 +42,7 @@ def test_each_row_is_detected_from_its_own_call(row):
     function = detection.CONVERSATION[1]["tool_calls"][0]["function"]
     call = write_call(row, function["name"], json.loads(function["arguments"]))
     lead = (
-        "".join(row.content_close[:1] + row.message_open[:1]) if row.header_close else "\nmodel: "
+        "".join(row.content_close[:1] + row.router.message_open[:1]) if row.router else "\nmodel: "
     )
     prompt = detection.QUESTION["content"] + lead + call + "".join(row.stops[:1]) + "\ntool: yes"
     assert (row in detection.rows_that_fit(TABLE.rows.values(), prompt, "")) == row.detect
@@ -64,7 +64,7 @@ def test_no_marker_is_spelled_in_python():
 
 def test_the_docs_name_every_row_and_field():
     page = (ROOT / "docs/models.md").read_text()
-    fields = [name for name in Dialect.__annotations__ if name != "name"]
+    fields = list(FIELDS)
     assert [name for name in [*TABLE.rows, *fields] if f"`{name}`" not in page] == []
 
 

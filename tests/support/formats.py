@@ -1,6 +1,17 @@
 """Writes a call the way a row's model would."""
 
 import json
+from dataclasses import fields
+from types import SimpleNamespace
+
+from proxy.formats.rows import BODIES as BODY_TYPES
+
+
+def flat(row):
+    """Every field of every format as an attribute, with the row's value or else its default."""
+    defaults = {f.name: f.default for body in BODY_TYPES.values() for f in fields(body)}
+    own = {f.name: getattr(part, f.name) for part in row.parts for f in fields(part)}
+    return SimpleNamespace(**defaults | own)
 
 
 def first(spellings):
@@ -8,13 +19,14 @@ def first(spellings):
 
 
 def write_call(row, name, arguments):
+    is_list, row = row.call_list and row.takes_lists, flat(row)
     body = BODIES[row.body[0]](row, name, arguments)
     if row.header_close:
         return (
             f"{row.channel_open[0]}{row.call_channel} {row.recipient_open[0]}"
             f"{row.name_prefix[0]}{name}{row.header_close[0]}{as_json(arguments)}"
         )
-    if row.call_list:
+    if is_list:
         body = f"[{body}]"
     call = first(row.call_open or row.loose_open) + body + first(row.call_close)
     return first(row.section_open) + call + first(row.section_close)
@@ -69,12 +81,4 @@ BODIES = {"json-object": json_object, "name-json": name_json, "tagged": tagged, 
 
 
 def markers_of(row):
-    skipped = ("body", "models", "think_models", "content_models", "think_switches")
-    return sorted(
-        {
-            item
-            for field, value in vars(row).items()
-            if isinstance(value, tuple) and field not in skipped and not field.endswith("_keys")
-            for item in value
-        }
-    )
+    return sorted(row.markers)

@@ -250,7 +250,7 @@ def test_a_long_value_is_sent_as_it_is_written(row, schema):
     raw = write_call(row, "f", {"a": "word " * 50 + "LAST"})
     options = Options(tools={"f": {"properties": {"a": schema}}}, stream_arguments=True)
     events = Parser(row, options).feed(raw[: raw.index("LAST")])
-    if row.call_open or row.header_close:
+    if row.call_open or row.routes_by_header:
         assert isinstance(events[0], CallStart)
         assert "".join(e.text for e in events if isinstance(e, Arguments)).count("word") == 50
     else:  # an ambiguous form is held whole

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from proxy.parsing.events import CallEnd, Text
 from proxy.parsing.result import regions_of
-from tests.support.formats import markers_of, write_call
+from tests.support.formats import flat, markers_of, write_call
 from tests.support.parse import TABLE, canonical, cut_at, events_of, parse
 
 each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
@@ -71,7 +71,7 @@ def test_nothing_is_lost_or_said_twice(row, data, options):
     has_filler = row.section_open and not row.section_holds_one_call
     has_calls = any(isinstance(event, CallEnd) for event in events)
     may_repeat = has_calls and any(closer in raw for closer in row.think_close + row.content_open)
-    if not row.header_close and not has_filler and not may_repeat:
+    if not row.routes_by_header and not has_filler and not may_repeat:
         assert not any("Ω" in text for kind, text in stretches if kind == "markup")
 
 
@@ -86,7 +86,7 @@ def test_text_without_markup_only_loses_its_outer_space(row, text, options):
 
 def values(row):
     """Values that the format can tell apart: raw text cannot hold the tags that would end it."""
-    ends = {"tagged": row.value_close + row.key_open, "literal": row.raw_quote}.get(row.body[0], ())
+    ends = flat(row).value_close + flat(row).key_open + flat(row).raw_quote
     pieces = st.sampled_from(markers_of(row) + SCRAPS) | st.text(max_size=5)
     texts = st.lists(pieces, max_size=8).map("".join)
     texts = texts.filter(lambda text: not any(end in text for end in ends))

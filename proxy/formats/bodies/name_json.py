@@ -1,0 +1,42 @@
+"""A call that is a name, a separator, and then the arguments as one JSON object:
+
+    read_file<args>{"path": "a.py"}
+
+Some models write the call's id too, as a number after the name or behind a marker of its own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.formats.json_arguments import JsonArguments
+from proxy.parsing.attempt import Attempt
+from proxy.parsing.buffer import Reading, any_of
+from proxy.parsing.dialect import Dialect, Spellings
+from proxy.schema.gbnf import Grammar, any_text, text
+
+
+@dataclass(frozen=True)
+class NameJson(JsonArguments):
+    name = "name-json"
+
+    name_close: Spellings = ()  # </name> in read_file</name>{}
+    name_tail: Spellings = ()  # <id> in read_file<id>a1b2c3d4e<args>{}
+
+    def read(self, attempt: Attempt) -> Reading[None]:
+        buffer = attempt.buffer
+        yield from attempt.read_name()
+        yield from buffer.take_after_space(any_of(self.name_close))
+        if (yield from buffer.take_after_space(any_of(self.name_tail))):
+            yield from buffer.word(attempt.name_chars)
+        yield from self.read_arguments(attempt)
+        attempt.end_call()
+
+    def grammar(self, grammar: Grammar, row: Dialect, name: str, parameters: Any) -> str:
+        head = text(row.usual_prefix + name)
+        if row.ids == "numbered":
+            head += ' ":" [0-9]{1,6}'
+        head += f" {any_text(self.name_close[:1])}"
+        if self.name_tail:
+            head += f" ({any_text(self.name_tail)} [a-zA-Z0-9]{{9}})?"
+        closer = f" gap {text(self.args_close[0])}" if self.args_close else ""
+        return f"{head} gap {any_text(self.args_open[:1])} gap object{closer}"

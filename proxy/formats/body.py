@@ -1,0 +1,34 @@
+"""The base of every file in bodies/, which are the ways to write the inside of a call.
+
+To add a way, put one file in bodies/ with a frozen dataclass that derives from `Body`. Its fields
+become fields of the table's rows, and a row chooses it with `body = NAME`. It needs two methods,
+`read` and `grammar`, which proxy/parsing/format.py describes. Nothing else has to be told of it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from proxy.parsing.attempt import Attempt
+from proxy.parsing.buffer import Reading
+
+
+@dataclass(frozen=True)
+class Body:
+    name: ClassVar[str]  # as a row's `body` spells it
+    # A row that gives this field has the body too, whatever its `body` says.
+    implied_by: ClassVar[str] = ""
+    # Fields that must not be empty, be they the body's own or the row's.
+    needs: ClassVar[tuple[str, ...]] = ()
+
+    first_character: ClassVar[str] = ""
+    takes_lists: ClassVar[bool] = False
+    ends_with_bracket: ClassVar[bool] = True
+
+    def further_needs(self) -> Iterator[tuple[str, str]]:
+        """Pairs of a field that is set, and a field that must not be empty because of it."""
+        return iter(())
+
+    def begins_here(self, attempt: Attempt) -> Reading[bool]:
+        first = self.first_character
+        return bool(first) and (yield from attempt.buffer.peek()) == first

@@ -1,0 +1,35 @@
+"""Arguments that are one JSON object after the tool's name, perhaps between markers.
+
+Several bodies share these two fields and their reader.
+"""
+
+from dataclasses import dataclass
+
+from proxy.formats.body import Body
+from proxy.parsing.attempt import Attempt
+from proxy.parsing.buffer import Reading, any_of
+from proxy.parsing.dialect import Spellings
+from proxy.parsing.values import Malformed
+
+
+@dataclass(frozen=True)
+class JsonArguments(Body):
+    args_open: Spellings = ()  # <args> in read_file<args>{"path": "a.py"}</args>
+    args_close: Spellings = ()  # </args>
+
+    def read_arguments(self, attempt: Attempt) -> Reading[None]:
+        buffer, args_open = attempt.buffer, any_of(self.args_open)
+        opened = yield from buffer.take_after_space(args_open)
+        if opened:
+            if (yield from buffer.take_after_space(args_open)):
+                attempt.repair("the argument marker is doubled")
+            attempt.header_end = buffer.position
+        yield from buffer.space()
+        if (yield from buffer.sees(attempt.markers.call_close)):
+            return
+        if not opened and self.args_open:
+            if (yield from buffer.peek()) != "{":
+                raise Malformed("no arguments follow the name")
+            attempt.repair("the argument marker is missing")
+        yield from attempt.read_json_arguments()
+        yield from buffer.take_after_space(any_of(self.args_close))

@@ -1,1 +1,0 @@
-"""The four ways in which a call spells its name and arguments."""

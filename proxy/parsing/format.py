@@ -1,0 +1,78 @@
+"""What the parser needs from a way of writing calls.
+
+The parser reads what all models share: reasoning, content, and the markers around a call. Between
+a call's opener and its closer it hands over to a `Format`, which reads the name and the arguments.
+A model that puts a header before each message, to say where the message goes, also has a `Router`.
+
+Both are frozen dataclasses whose fields come from the model's row. They live in proxy/formats/,
+which nothing in this package imports.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+
+from proxy.parsing.buffer import Buffer, Markers, Reading
+from proxy.parsing.events import Region
+from proxy.schema.gbnf import Grammar
+
+if TYPE_CHECKING:
+    from proxy.parsing.attempt import Attempt
+    from proxy.parsing.dialect import Dialect
+
+
+class Format(Protocol):
+    # The character that tells this format from the row's others, or "" if a name comes first.
+    first_character: ClassVar[str]
+    # Whether several calls may stand in square brackets.
+    takes_lists: ClassVar[bool]
+    # Whether a call ends with a bracket of its own, so that it is whole without its closer.
+    ends_with_bracket: ClassVar[bool]
+
+    def read(self, attempt: "Attempt") -> Reading[None]:
+        """Reads one call's name and arguments into `attempt`, or raises `Malformed`."""
+
+    def begins_here(self, attempt: "Attempt") -> Reading[bool]:
+        """Whether a further call follows with no opener of its own. Reads nothing."""
+
+    def grammar(self, grammar: Grammar, row: "Dialect", name: str, parameters: Any) -> str:
+        """The GBNF for what `read` reads: one call to the tool `name`."""
+
+
+class Header(NamedTuple):
+    region: Region
+    recipient: str  # the tool that the message is for, or ""
+
+
+class ReplyLayout(Protocol):
+    """The GBNF for the parts of a whole reply."""
+
+    def calls(self, tools: Mapping[str, Any], one_call: bool) -> str:
+        """One or more calls to `tools`, with the markers around them."""
+
+    def content_opener(self) -> str:
+        """What the model writes just before its answer."""
+
+    def after_reasoning(self, answer: str) -> str:
+        """Any reasoning that the model may write, and then `answer`."""
+
+
+@runtime_checkable
+class Router(Protocol):
+    @property
+    def header_starts(self) -> Markers:
+        """What a header can begin with."""
+
+    @property
+    def message_starts(self) -> tuple[str, ...]:
+        """Those of the above that are never ordinary text."""
+
+    def read_header(self, buffer: Buffer, row: "Dialect") -> Reading[Header | None]:
+        """Reads through the header's closer, or to the reply's end. None if it is no header."""
+
+    def read_arguments(self, attempt: "Attempt") -> Reading[None]:
+        """Reads the body of a message whose header named a tool."""
+
+    def reasoning_tags(self, row: "Dialect") -> tuple[str, str]:
+        """The text that begins a message of reasoning, and the text that ends it."""
+
+    def layout(self, grammar: Grammar, row: "Dialect") -> ReplyLayout: ...

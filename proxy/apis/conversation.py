@@ -1,14 +1,21 @@
-"""Builds chat messages that strict templates accept: one system message, first; no role twice.
+"""Builds a chat history from the blocks of Messages or the items of Responses, fed in order.
 
-A message is only ever joined to the one before it, so a later turn never changes how an earlier
-one is written, and the upstream's prompt cache holds.
+Those APIs spread one turn over many entries, and allow system text anywhere. Chat templates want
+one system message, first, and no role twice in a row. So neighbours are joined:
+
+    system A, user B, system C, reasoning D, call E, result F, system G
+    gives system A, user B+C, assistant (D, E), tool F+G
+
+An entry is only ever joined to the one before it. A later turn therefore never changes how an
+earlier one is written, and the engine's prompt cache holds.
 """
 
 import re
 from typing import Any
 
+from proxy.apis.fields import Fields
 from proxy.jsonio import Json
-from proxy.wire.chat_request import tool_call
+from proxy.wire.chat_request import function_tool, tool_call
 from proxy.wire.errors import bad_field
 
 Part = str | Json  # text, or an image_url part
@@ -22,6 +29,19 @@ def image(url: str) -> Part:
     if url.startswith("data:"):
         return {"type": "image_url", "image_url": {"url": url}}
     return f"[An image was left out, because addresses are not fetched: {url}]"
+
+
+def texts(parts: list[Part]) -> list[str]:
+    """For the roles in which templates take no image."""
+    return [part for part in parts if isinstance(part, str)]
+
+
+def chat_function(tool: Fields, name: str, parameters: Json | None) -> Json:
+    """Both APIs give a tool's `description` and `strict` beside its name."""
+    function = function_tool(name, tool.get("description", str), parameters)
+    if tool.get("strict", bool):
+        function["function"]["strict"] = True
+    return function
 
 
 def tool_fields(tools: list[Json], any_given: bool, choice: str | Json | None) -> Json:
@@ -44,11 +64,12 @@ def tool_fields(tools: list[Json], any_given: bool, choice: str | Json | None) -
 
 class Conversation:
     def __init__(self) -> None:
-        self._system: list[str] = []
+        self._system: dict[str, None] = {}  # an ordered set
         self._turns: list[Json] = []
         # Only the last turn can still grow. Its content is joined when the next one begins.
         self._role = ""
         self._parts: list[Any] = []
+        self._reasoning: list[str] = []
         self._open_calls: set[str] = set()
         # Nothing may stand between a call and its results, so these wait for the last result.
         self._waiting_notes: list[str] = []
@@ -60,7 +81,7 @@ class Conversation:
         if not text.strip() or text in self._system:
             return
         if not self._turns:
-            self._system.append(text)
+            self._system[text] = None
         elif self._open_calls:
             self._waiting_notes.append(text)
         elif self._role == "tool":
@@ -78,10 +99,10 @@ class Conversation:
             self._parts += parts
 
     def assistant(self, text: str = "", reasoning: str = "") -> None:
-        turn = self._assistant_turn()
+        self._assistant_turn()
         self._parts.append(text)
         if reasoning:
-            turn["reasoning_content"] = turn.get("reasoning_content", "") + reasoning
+            self._reasoning.append(reasoning)
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
         calls = self._assistant_turn().setdefault("tool_calls", [])
@@ -99,6 +120,13 @@ class Conversation:
         self._open_calls.discard(call_id)
         if not self._open_calls:
             self._end_round()
+
+    def restart(self, summary: str) -> None:
+        """Replaces every turn so far with a summary of them. The leading system text stays."""
+        self._end_round()
+        self._end_turn()
+        self._turns, self._role = [], ""
+        self.user([summary])
 
     def messages(self) -> list[Json]:
         self._end_round()
@@ -129,6 +157,9 @@ class Conversation:
         self._role, self._parts = turn["role"], []
 
     def _end_turn(self) -> None:
+        if self._reasoning:
+            self._turns[-1]["reasoning_content"] = "".join(self._reasoning)
+            self._reasoning = []
         parts = self._parts
         if self._role == "user" and dict in map(type, parts):
             self._turns[-1]["content"] = [

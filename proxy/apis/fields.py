@@ -1,4 +1,7 @@
-"""Reading a client's request with errors that name the field.
+"""Reads a client's request, and turns a missing or mistyped field into a 400 that names it.
+
+`Fields` wraps one JSON object and knows where in the request it stands. For `{"tools": [{}]}`,
+`Fields(body).each("tools")[0].need("name", str)` raises "tools.0.name: is required".
 
 This runs for every block of an agent's history, so a path is put together only for an error.
 """
@@ -64,6 +67,12 @@ class Fields:
     def each(self, key: str) -> list["Fields"]:
         items = enumerate(self.get(key, list) or ())
         return [Fields(item, (self, key, index)) for index, item in items]
+
+    def strings(self, key: str) -> list[str]:
+        values: list[str] = self.need(key, list)
+        if not all(type(value) is str for value in values):
+            raise bad_field(self.path(key), "must be a list of strings")
+        return values
 
     def pick(self, **kinds: type) -> Json:
         """Those of these keys that are given."""

@@ -228,3 +228,50 @@ def test_a_malformed_request_names_the_field(translate, fields, field):
     with pytest.raises(ApiError) as caught:
         translate(**fields)
     assert (caught.value.status, caught.value.message.partition(":")[0]) == (400, field)
+
+
+ENGINE_FIELDS = {
+    "grammar": 'root ::= "a"',
+    "seed": 7,
+    "logit_bias": [[1, False]],
+    "cache_prompt": False,
+    "continue_final_message": True,
+    "id_slot": 0,
+}
+
+
+@pytest.mark.parametrize(
+    "translate, own",
+    [
+        (from_messages, {"metadata": {}, "context_management": {}, "service_tier": "auto"}),
+        (from_responses, {"store": False, "include": [], "client_metadata": {}, "user": "u"}),
+    ],
+)
+def test_the_engines_fields_pass_and_the_apis_own_do_not(translate, own):
+    extra = {"min_p": 0.1, "temperature": 0, "messages": [], "n": 2}
+    chat = translate(**ENGINE_FIELDS, **own, temperature=1, n=2, extra_params=extra)
+    assert chat == translate() | ENGINE_FIELDS | {"min_p": 0.1, "temperature": 0}
+
+
+def test_template_arguments_add_to_the_thinking_setting():
+    thinking = {"type": "enabled", "budget_tokens": 50}
+    chat = from_messages(thinking=thinking, chat_template_kwargs={"a": 1})
+    assert chat["thinking_budget_tokens"] == 50
+    assert chat["chat_template_kwargs"] == {"enable_thinking": True, "a": 1}
+    off = {"enable_thinking": False}
+    chat = from_responses(reasoning={"effort": "low"}, chat_template_kwargs=off)
+    assert chat["chat_template_kwargs"] == off
+
+
+def test_a_strict_tool_stays_strict():
+    for chat in (
+        from_messages(tools=[TOOL | {"strict": True}]),
+        from_responses(tools=[{"type": "function", "name": "f", "strict": True}]),
+    ):
+        assert chat["tools"][0]["function"]["strict"] is True
+
+
+def test_a_trailing_assistant_message_stays_last():
+    history = [*QUESTION, {"role": "assistant", "content": "The answer is "}]
+    assert from_messages(messages=history)["messages"] == history
+    assert from_responses(input=history)["messages"] == history

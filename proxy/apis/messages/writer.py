@@ -1,4 +1,12 @@
-"""Parser events as Messages content blocks: one open at a time, in the order written."""
+"""Writes the parser's events as a Messages reply.
+
+A reply is a list of content blocks: thinking, text and tool_use, in the order that the model wrote
+them. One block is open at a time, and a stream tells of it in three steps:
+
+    content_block_start, content_block_delta (once for each piece), content_block_stop
+
+Closed blocks are kept, so the same writer also gives the reply to a request that did not stream.
+"""
 
 from proxy.apis.translated import Outcome, new_id
 from proxy.jsonio import Json, dumps, load_object

@@ -1,12 +1,25 @@
-"""Parser events as Responses output items, with the full sequence of stream events."""
+"""Writes the parser's events as a Responses reply.
+
+A reply is a list of output items: reasoning, messages and calls, in the order that the model wrote
+them. One item is open at a time. A stream tells of a function call, for example, like this:
+
+    output_item.added, function_call_arguments.delta (once for each piece),
+    function_call_arguments.done, output_item.done
+
+The other kinds of call hold their arguments in another form than the model's JSON, so they are
+sent when the call is whole. Closed items are kept, so the same writer also gives the reply to a
+request that did not stream.
+"""
 
 import time
 from itertools import count
 from typing import Any
 
-from proxy.apis.responses.tools import CUSTOM_INPUT, Toolbox
+from proxy.apis.chat.custom_tools import custom_input
+from proxy.apis.responses.builtin_tools import BUILTIN_TOOLS, call_item
+from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translated import Outcome, new_id
-from proxy.jsonio import Json, dumps, load_object
+from proxy.jsonio import Json, dumps
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 from proxy.wire import sse
 from proxy.wire.errors import ApiError
@@ -135,7 +148,12 @@ class ResponsesWriter:
         item = {"call_id": new_id("call"), "name": origin.name}
         if origin.namespace:
             item["namespace"] = origin.namespace
-        if origin.is_custom:
+        if origin.kind in BUILTIN_TOOLS:
+            # Even its first event needs the arguments, so it is only announced when it stops.
+            events = self._stop("completed")
+            self._open, self._formats = item | {"type": origin.kind}, None
+            return events
+        if origin.kind == "custom":
             return self._start({"id": new_id("ctc"), **item, "input": ""}, "custom_tool_call")
         return self._start({"id": new_id("fc"), **item, "arguments": ""}, "function_call")
 
@@ -159,6 +177,8 @@ class ResponsesWriter:
     def _stop(self, status: str) -> list[Json]:
         if not self._open:
             return []
+        if self._open["type"] in BUILTIN_TOOLS:
+            return self._stop_builtin_call(self._open, status)
         item, text = self._open | {"status": status}, "".join(self._pieces)
         events = []
         if item["type"] == "function_call":
@@ -167,7 +187,7 @@ class ResponsesWriter:
                 self._inner("function_call_arguments.done", name=item["name"], arguments=text)
             ]
         elif item["type"] == "custom_tool_call":
-            item["input"] = text = _custom_input(text) if status == "completed" else ""
+            item["input"] = text = custom_input(text) if status == "completed" else ""
             events = [
                 self._inner("custom_tool_call_input.delta", delta=text),
                 self._inner("custom_tool_call_input.done", input=text),
@@ -177,10 +197,33 @@ class ResponsesWriter:
             item[holder] = [_part(part, text)]
             events.append(self._part_event(part, f"{text_stem}.done", text=text))
             events.append(self._part_event(part, f"{part_stem}.done", part=_part(part, text)))
-        events.append(self._item_event("done", item))
+        return [*events, self._close(item)]
+
+    def _stop_builtin_call(self, held: Json, status: str) -> list[Json]:
+        arguments = "".join(self._pieces)
+        self._open, self._pieces = None, []
+        item = call_item(held["type"], held["call_id"], arguments)
+        if item is None or status != "completed":
+            # The tool's own item cannot hold this. As a function call, the client still sees it.
+            events = self._start(held | {"id": new_id("fc"), "arguments": ""}, "function_call")
+            return events + self._delta(arguments) + self._stop(status)
+        is_shell = item["type"] == "shell_call"
+        empty = {"action": item["action"] | {"commands": []}} if is_shell else {}
+        events = self._start(item | empty, item["type"])
+        for index, command in enumerate(item["action"]["commands"] if is_shell else ()):
+            place = {"output_index": len(self._items), "command_index": index}
+            events += [
+                self._event("shell_call_command.added", **place, command=""),
+                self._event("shell_call_command.delta", **place, delta=command),
+                self._event("shell_call_command.done", **place, command=command),
+            ]
+        return [*events, self._close(item | {"status": status})]
+
+    def _close(self, item: Json) -> Json:
+        event = self._item_event("done", item)
         self._items.append(item)
         self._open, self._pieces = None, []
-        return events
+        return event
 
     def _part_event(self, kind: str, name: str, /, **fields: Any) -> Json:
         if name.startswith("output_text"):
@@ -203,10 +246,3 @@ class ResponsesWriter:
 
 def _part(kind: str, text: str) -> Json:
     return {"type": kind, "text": text} | ({"annotations": []} if kind == "output_text" else {})
-
-
-def _custom_input(arguments: str) -> str:
-    """A lone string is the input, whatever the model called it."""
-    given = load_object(arguments) or {}
-    value = given.get(CUSTOM_INPUT, next(iter(given.values())) if len(given) == 1 else None)
-    return value if isinstance(value, str) else arguments

@@ -1,55 +1,45 @@
-"""Tells a dialect from a template's own rendering of one small call."""
+"""Tells from a chat template how its model writes, and gives the row that reads that.
+
+An engine renders `PROBES` once for each model, and `detect` takes the first of these:
+
+1. a row that reads the rendered calls back exactly, built in or else derived;
+2. a built-in row that can make them out at all;
+3. a row that reads the call which the template's instruction describes;
+4. the row that the model's name matches;
+5. a row that only splits off reasoning and drops the stop token.
+
+A built-in row is completed with the markers that the template shows and the row lacks.
+"""
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from proxy.formats.table import Table
-from proxy.jsonio import Json, dumps, load_object
+from proxy.formats.derivation import fitting, instructions, probes, regions
+from proxy.formats.derivation.fitting import Candidate
+from proxy.formats.derivation.loose_fit import rows_that_fit as rows_that_fit
+from proxy.formats.derivation.turns import Turns
+from proxy.formats.derivation.writing import calls_as_text as calls_as_text
+from proxy.formats.table import Table, fields_of
+from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.events import CallEnd
-from proxy.parsing.options import Options
-from proxy.parsing.parser import Parser
-from proxy.parsing.result import assemble
-from proxy.wire.chat_request import function_tool, tool_call
 
-# Both name and id: nine characters suit Mistral, and some Kimi templates print only the id.
-_NAME = "probe0001"
-_QUESTION = "What does the probe say?"
-_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        "word": {"type": "string", "description": "A word."},
-        "lines": {"type": "string", "description": "Some lines."},
-    },
-    "required": ["word"],
-}
-# The edges of "lines" tell a row that frames values with newlines from one that does not.
-_ARGUMENTS = {"word": "sieve", "lines": "\nedge\n"}
+PROBES, QUESTION, TOOLS = probes.PROBES, probes.QUESTION, probes.TOOLS
+CONVERSATION = probes.calling(probes.PLAIN)
 
-TOOLS = [function_tool(_NAME, "Reads the probe.", _PARAMETERS)]
-QUESTION: Json = {"role": "user", "content": _QUESTION}
-CONVERSATION: list[Json] = [
-    QUESTION,
-    {
-        "role": "assistant",
-        "content": "",
-        "tool_calls": [tool_call(_NAME, _NAME, dumps(_ARGUMENTS).decode())],
-    },
-    {"role": "tool", "tool_call_id": _NAME, "name": _NAME, "content": "It says yes."},
-]
-PROBES: dict[str, Json] = {"one_call": {"messages": CONVERSATION, "tools": TOOLS}}
+_TEMPLATE = "the model's chat template"
+_INSTRUCTION = f"the instruction in {_TEMPLATE}"
 
 
 @dataclasses.dataclass(frozen=True)
 class Detection:
     row: Dialect | None
-    why: str
-    is_derived: bool = False
+    why: str  # in plain words, for the user
+    is_derived: bool = False  # wholly, or a built-in row that was completed
     reads_calls: bool = True
-    history_as_text: bool = False
-    reasons: bool | None = None
+    history_as_text: bool = False  # earlier calls must go through `calls_as_text`
+    reasons: bool | None = None  # whether the template shows that the model reasons
+    shows_results: bool = True  # whether it renders a tool's result: `keep_results` there
 
 
 def detect(
@@ -59,62 +49,111 @@ def detect(
     eos_token: str,
     named: Dialect | None,
 ) -> Detection:
-    rows = rows_that_fit(table.rows.values(), renderings["one_call"] or "", template + eos_token)
-    if rows:
-        row = named if named and named in rows else rows[0]
-        return Detection(row, "detected from the model's chat template")
-    if named:
-        return Detection(named, "the model's name matches it")
-    return Detection(None, "neither the template nor the name matches a row", reads_calls=False)
+    """A rendering is None where the template refused it. `template` is its source, if known."""
+    turns = Turns(renderings, template, eos_token)
+    detection = _Search(list(table.rows.values()), turns, named).run()
+    return dataclasses.replace(
+        detection,
+        history_as_text=turns.hides_calls and _can_be_written(detection),
+        reasons=_reasons(detection.row, turns),
+        shows_results=turns.shows_results,
+    )
+
+
+class _Search:
+    def __init__(self, rows: list[Dialect], turns: Turns, named: Dialect | None) -> None:
+        self._rows = rows
+        self._turns = turns
+        self._named = named
+        self._found = regions.find(turns, rows)
+
+    def run(self) -> Detection:
+        return (
+            self._exact(self._turns, _TEMPLATE)
+            or self._loose()
+            or self._instructed()
+            or self._by_name()
+            or self._last_resort()
+        )
+
+    def _exact(self, turns: Turns, evidence: str) -> Detection | None:
+        known = fitting.built_in(self._rows, turns, self._found)
+        best = max(known, key=self._rank, default=None)
+        if not (best and best.fit.needs_no_repair):
+            new = max(fitting.derived(turns, self._found), key=self._rank, default=None)
+            if new and (not best or new.fit.needs_no_repair):
+                return Detection(new.row, f"derived from {evidence}", is_derived=True)
+        if not best:
+            return None
+        row = next(row for row in self._rows if row.name == best.row.name)
+        return self._adjusted(row, turns, f"detected from {evidence}")
+
+    def _rank(self, candidate: Candidate) -> tuple[object, ...]:
+        row, turns = candidate.row, self._turns
+        is_named = bool(self._named and self._named.name == row.name)
+        shown = turns.whole("one_call") + turns.source + turns.eos_token
+        has_stop = any(stop in shown for stop in row.stops)
+        return candidate.fit, is_named, not candidate.is_derived, has_stop
+
+    def _loose(self) -> Detection | None:
+        turns = self._turns
+        rows = rows_that_fit(self._rows, turns.whole("one_call"), turns.source + turns.eos_token)
+        return self._one_of(rows, f"detected from {_TEMPLATE}")
+
+    def _instructed(self) -> Detection | None:
+        turns = self._turns
+        examples = instructions.example_calls(turns) if turns.hides_calls else []
+        found = (self._exact(turns.with_turn("one_call", text), _INSTRUCTION) for text in examples)
+        return next(filter(None, found), None)
+
+    def _by_name(self) -> Detection | None:
+        return self._one_of([self._named] if self._named else [], "the model's name matches it")
+
+    def _last_resort(self) -> Detection:
+        if not any(self._found.values()):
+            return Detection(None, "neither the template nor the name matches a row", False, False)
+        why = f"{_TEMPLATE} shows no call format that chatsieve can read"
+        return Detection(fitting.without_calls(self._found), why, True, reads_calls=False)
+
+    def _one_of(self, rows: list[Dialect], why: str) -> Detection | None:
+        if not rows:
+            return None
+        row = self._named if self._named and self._named in rows else rows[0]
+        return self._adjusted(row, self._turns, why)
+
+    def _adjusted(self, row: Dialect, turns: Turns, why: str) -> Detection:
+        whole = fitting.with_stops(fitting.completed(row, turns, self._found), turns, self._found)
+        # The engine's own stop token is no news about the template.
+        added = set(whole.markers) - {*row.markers, turns.eos_token}
+        why += ", and completed from the template" if added else ""
+        return Detection(fitting.in_template_order(whole, turns), why, is_derived=bool(added))
+
+
+def _can_be_written(detection: Detection) -> bool:
+    return bool(detection.row and detection.reads_calls and not detection.row.routes_by_header)
+
+
+def _reasons(row: Dialect | None, turns: Turns) -> bool | None:
+    rendered = "".join(turns.whole(probe) for probe in PROBES)
+    markers = row.think_open + row.think_close if row else ()
+    if probes.THOUGHT in rendered or any(item in rendered + turns.source for item in markers):
+        return True
+    return False if turns.source and rendered else None
 
 
 def as_toml(row: Dialect) -> str:
-    blank = dataclasses.asdict(Dialect(row.name, ()))
-    fields = {key: value for key, value in dataclasses.asdict(row).items() if value != blank[key]}
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
-    return "\n".join([f"[dialects.{json.dumps(row.name)}]", *lines, ""])
+    """The row as a section of a config file."""
+    fields: Json = fields_of(row)
+    if built_in := Table().rows.get(row.name):
+        # A section with a built-in row's name inherits whatever it does not set.
+        values = {key: value for part in row.parts for key, value in vars(part).items()}
+        fields |= {key: values.get(key, []) for key in fields_of(built_in) if key not in fields}
+    lines = [f"{key} = {_toml(value)}" for key, value in fields.items()]
+    return "\n".join([f"[dialects.{_toml(row.name)}]", *lines, ""])
 
 
-def calls_as_text(messages: list[Json], row: Dialect) -> list[Json]:
-    raise NotImplementedError("no detection asks for the history as text yet")
-
-
-class _Fit(NamedTuple):
-    unrepaired: bool
-    exact: bool
-    markup_read: int
-
-
-def rows_that_fit(rows: Iterable[Dialect], prompt: str, template: str) -> list[Dialect]:
-    """The rows that read the rendered call best; first those whose stop token the template has."""
-    turn = prompt.rpartition(_QUESTION)[2]
-    fits = {row: fit for row in rows if row.detect and (fit := _fit(row, turn))}
-    best_fit = max(fits.values(), default=None)
-    best = [row for row in fits if fits[row] == best_fit]
-    return sorted(best, key=lambda row: not any(stop in prompt + template for stop in row.stops))
-
-
-def _fit(row: Dialect, turn: str) -> _Fit | None:
-    fit = _read(row, turn, bare=False)
-    if fit or row.bare == "never":
-        return fit
-    # A bare call counts only at a reply's start, which is somewhere after the turn's header.
-    starts = [at for at in (turn.find("{"), turn.find("[")) if at >= 0]
-    return _read(row, turn[min(starts, default=0) :], bare=True)
-
-
-def _read(row: Dialect, text: str, bare: bool) -> _Fit | None:
-    parser = Parser(row, Options(tools={_NAME: _PARAMETERS}))
-    events = parser.feed(text) + parser.finish("stop")
-    result = assemble(events)
-    if len(result.calls) != 1 or result.calls[0].name != _NAME:
-        return None
-    arguments = load_object(result.calls[0].arguments) or {}
-    (span,) = (event for event in events if isinstance(event, CallEnd))
-    # Otherwise any JSON inside a wrapper that no row knows would pass for a bare call.
-    if bare and not text[span.end :].lstrip().startswith(row.stops):
-        return None
-    if str(arguments.get("word")).strip() != _ARGUMENTS["word"]:
-        return None
-    repaired = any(note.kind == "repair" for note in result.notes)
-    return _Fit(not repaired, arguments == _ARGUMENTS, span.end - span.start)
+def _toml(value: object) -> str:
+    """JSON's text, booleans and lists are TOML's too, but for one control character."""
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

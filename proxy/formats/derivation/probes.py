@@ -23,20 +23,22 @@ RESULT = "It says yes."
 ASKED_AGAIN = "And what now?"
 
 # Keys are in alphabetical order, as some templates sort them.
-# The edges of "qlines" tell a row that frames values with newlines from one that does not.
-PLAIN = Call("probe0001", "callid001", {"qlines": "\nedge\n", "qword": "sieve"})
+# The edges of the first value tell a row that frames values with newlines from one that does not.
+FIRST_KEY, EDGE, SECOND_KEY, WORD = "qlines", "edge", "qword", "sieve"
+NUMBER_KEY, NUMBER = "qcount", 7391
+PLAIN = Call("probe0001", "callid001", {FIRST_KEY: f"\n{EDGE}\n", SECOND_KEY: WORD})
 NESTED = Call(
     "probe0002",
     "callid002",
-    {"qcount": 7391, "qitems": ["ash", "elm"], "qtree": {"qleaf": "oak", "qripe": True}},
+    {NUMBER_KEY: NUMBER, "qitems": ["ash", "elm"], "qtree": {"qleaf": "oak", "qripe": True}},
 )
 EMPTY = Call("probe0003", "callid003", {})
 
 _TEXT = {"type": "string", "description": "Some text."}
 _PROPERTIES: dict[str, Json] = {
-    PLAIN.name: {"qlines": _TEXT, "qword": _TEXT},
+    PLAIN.name: {FIRST_KEY: _TEXT, SECOND_KEY: _TEXT},
     NESTED.name: {
-        "qcount": {"type": "integer", "description": "A number."},
+        NUMBER_KEY: {"type": "integer", "description": "A number."},
         "qitems": {"type": "array", "description": "A list.", "items": {"type": "string"}},
         "qtree": {
             "type": "object",
@@ -44,7 +46,7 @@ _PROPERTIES: dict[str, Json] = {
             "properties": {"qleaf": _TEXT, "qripe": {"type": "boolean", "description": "A flag."}},
         },
     },
-    EMPTY.name: {"qword": _TEXT},
+    EMPTY.name: {SECOND_KEY: _TEXT},
 }
 PARAMETERS = {
     name: {"type": "object", "properties": properties, "required": []}
@@ -88,6 +90,7 @@ PROBES: dict[str, Json] = {
     "one_call": _request(calling(PLAIN)),
     "nested_call": _request(calling(NESTED)),
     "empty_call": _request(calling(EMPTY)),
+    "long_id": _request(calling(PLAIN._replace(id="call_with_a_long_id"))),
     "two_calls": _request(calling(PLAIN, NESTED)),
     "reasoned_call": _request(calling(PLAIN, reasoning_content=THOUGHT), **_THINKING),
 }

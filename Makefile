@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench fuzz test-vllm test-agents
+.PHONY: demo test lint bench fuzz test-templates test-vllm test-agents
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -22,6 +22,9 @@ fuzz: .venv/installed-fuzz
 	for target in sse json-object name-json tagged literal; do \
 	  $(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
+
+test-templates: .venv/installed-dev
+	$(BIN)/pytest -q -m templates $(ARGS)
 
 test-vllm: .venv/installed-dev .tools/vllm/installed
 	tests/loopback-only $(BIN)/pytest -q -m vllm $(ARGS)

@@ -33,7 +33,9 @@ def literals(pair):
 CALLS = {
     "object": each(f"«call»\n{OBJECT}\n«/call»", "\n"),
     "object, no closer": each(f"«call»{OBJECT}"),
-    "object, own keys": each('«call»{"input": {{ c.arguments|tojson }}, "do": "{{ c.name }}"}«/call»'),
+    "object, own keys": each(
+        '«call»{"input": {{ c.arguments|tojson }}, "do": "{{ c.name }}"}«/call»'
+    ),
     "object, nested": each(f'«call»{{"type": "function", "function": {OBJECT}}}«/call»'),
     "object, name as key": each('«call»{"{{ c.name }}": {{ c.arguments|tojson }}}«/call»'),
     "objects in a section": "«all»" + each(f"«call»{OBJECT}«/call»") + "«/all»",
@@ -71,13 +73,15 @@ CALLS = {
         + "«/args»{% endif %}\n«/call»"
     )
     + "«/all»",
-    "python": "«all»[" + each("{{ c.name }}(" + literals("{{ k }}={{ v|tojson }}") + ")", ", ") + "]«/all»",
+    "python": "«all»["
+    + each("{{ c.name }}(" + literals("{{ k }}={{ v|tojson }}") + ")", ", ")
+    + "]«/all»",
     "braces": each(
-        "«call»run:{{ c.name }}{ "
-        + literals("{{ k }}:{% if v is string %}«quote»{{ v }}«quote»{% else %}{{ v|tojson }}{% endif %}")
+        "{% set quote %}«quote»{% endset %}«call»run:{{ c.name }}{ "
+        + literals("{{ k }}:{{ quote ~ v ~ quote if v is string else v|tojson }}")
         + "}«/call»"
     ),
-}  # fmt: skip
+}
 
 # What comes before an answer or calls, and what ends the generation prompt.
 THOUGHT = "«plan»{{ m.reasoning_content }}«/plan»"
@@ -101,7 +105,8 @@ PROMPT"""
 CHANNELS = """\
 {% for m in messages %}
 {%- if m.role != "assistant" %}«turn»{{ m.role }}«says»{{ m.content }}«over»{% else %}
-{%- if m.reasoning_content %}«turn»assistant«on»plans«says»{{ m.reasoning_content }}«over»{% endif %}
+{%- if m.reasoning_content %}«turn»assistant«on»plans«says»
+{{- m.reasoning_content }}«over»{% endif %}
 {%- for c in m.tool_calls %}«turn»assistant for=tools.{{ c.name }}«on»work json«says»
 {{- c.arguments|tojson }}{% if loop.last %}«run»{% else %}«over»{% endif %}
 {%- else %}«turn»assistant«on»reply«says»{{ m.content }}«over»{% endfor %}
@@ -171,9 +176,13 @@ QUESTION = {"role": "user", "content": "Weather?"}
 
 def turn(calls=MADE, **fields):
     made = [
-        {"id": f"a1b2c3d4{at}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        {
+            "id": f"a1b2c3d4{at}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
         for at, (name, arguments) in enumerate(calls)
-    ]  # fmt: skip
+    ]
     return {"role": "assistant", "content": "", "tool_calls": made} | fields
 
 

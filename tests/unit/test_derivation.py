@@ -16,7 +16,10 @@ STYLES = [
     *("<{}>", "<|{}|>", "[{}]", "<｜{}｜>", "<x:{}>", "<<{}>>", "[[{}]]", "⟦{}⟧", "◁{}▷"),
     *("%%{}%%", "<|go|>{}<|so|>"),
 ]
-WORDS = "all call args id name key value quote plan turn bye says over on run".split()
+WORDS = [
+    *("all", "call", "args", "id", "name", "key", "value", "quote"),
+    *("plan", "turn", "bye", "says", "over", "on", "run"),
+]
 
 
 @st.composite
@@ -38,7 +41,8 @@ def check_calls_and_reasoning(form, reasoning, spell, shows_source):
     found = detect(template(CALLS[form], reasoning, spell=spell), shows_source=shows_source)
     assert (found.row.name, found.is_derived, found.reads_calls) == ("derived", True, True)
     assert not found.history_as_text
-    calls = templates.ENGINE.from_string(templates.spelled(f"{{% set calls = messages[0].tool_calls %}}{CALLS[form]}«bye»", spell))  # fmt: skip
+    only_calls = "{% set calls = messages[0].tool_calls %}" + CALLS[form] + "«bye»"
+    calls = templates.ENGINE.from_string(templates.spelled(only_calls, spell))
     text = templates.render(calls, {"messages": [turn()]})
     assert read(found.row, text) == (None, None, MADE)
     assert read(found.row, "Sunny." + spell("bye")) == (None, "Sunny.", [])

@@ -4,7 +4,6 @@ The row comes from the probes. It is then judged on a turn that detection has no
 """
 
 import codecs
-import json
 import os
 import re
 from pathlib import Path
@@ -45,10 +44,13 @@ def rendered(request, tmp_path_factory):
     if "tool_calls" not in source:
         pytest.skip("the template renders no call")
     model = SimpleNamespace(template=source, eos="</s>", markers=[], control=False)
-    with LlamaServer(tmp_path_factory.mktemp("model"), model, parses=True) as server:
+    server = LlamaServer(tmp_path_factory.mktemp("model"), model, parses=True)
+    try:
         requests = detection.PROBES | {"ask": ASK, "called": CALLED}
         replies = {name: fetch(f"{server.url}/apply-template", requests[name]) for name in requests}
-    texts = {name: json.loads(reply.body).get("prompt") for name, reply in replies.items()}
+    finally:
+        server.stop()
+    texts = {name: reply.json().get("prompt") for name, reply in replies.items()}
     if "St Ives" not in (texts["called"] or ""):
         pytest.skip("the template renders no call")
     return texts | {"source": source}
@@ -63,7 +65,9 @@ def test_the_templates_own_call_is_read(rendered, spell):
     start = shared_start(prompt, called)
     reply = called[start:].partition("Wet.")[0]
     last_value = reply.index("St Ives")
-    stops = [at + len(stop) for stop in row.stops if (at := reply.find(stop, last_value)) >= 0]
+    stops = [
+        at + len(stop) for stop in row.stops + row.drop if (at := reply.find(stop, last_value)) >= 0
+    ]
     is_closed = any(closer in reply for closer in row.think_close)
     starts_in = row.region_after(called[:start]) if is_closed else "content"
     thought = "Let me look." if "Let me look." in reply else None

@@ -92,7 +92,7 @@ def test_a_template_that_trims_values():
 
 
 def test_a_row_that_misreads_nested_values_is_not_accepted():
-    calls = CALLS["keys and values"].replace("v|tojson", "v|join if v is iterable else v")
+    calls = CALLS["keys and values"].replace("v|tojson", "v|tojson|replace(',', ' and')")
     assert not detect(template(calls)).reads_calls
 
 

@@ -29,7 +29,7 @@ def find(turns: Turns, found: Json) -> Iterator[Json]:
     for shape in shapes.find(one, nested):
         head, tail = one[: shape.start].strip(), one[shape.end :]
         fields = shape.fields | _frame(head, _between(shape, two), tail, found["stops"])
-        if turns.shows_calls and turns.was_refused("long_id"):
+        if turns.was_refused("long_id") and not turns.was_refused("one_call"):
             fields["ids"] = "nine"
         yield _finished(fields)
 

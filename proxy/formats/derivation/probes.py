@@ -25,12 +25,12 @@ ASKED_AGAIN = "And what now?"
 # Keys are in alphabetical order, as some templates sort them.
 # The edges of the first value tell a row that frames values with newlines from one that does not.
 FIRST_KEY, EDGE, SECOND_KEY, WORD = "qlines", "edge", "qword", "sieve"
-NUMBER_KEY, NUMBER = "qcount", 7391
+NUMBER_KEY, NUMBER, LEAF = "qcount", 7391, "oak"
 PLAIN = Call("probe0001", "callid001", {FIRST_KEY: f"\n{EDGE}\n", SECOND_KEY: WORD})
 NESTED = Call(
     "probe0002",
     "callid002",
-    {NUMBER_KEY: NUMBER, "qitems": ["ash", "elm"], "qtree": {"qleaf": "oak", "qripe": True}},
+    {NUMBER_KEY: NUMBER, "qitems": ["ash", "elm"], "qtree": {"qleaf": LEAF, "qripe": True}},
 )
 EMPTY = Call("probe0003", "callid003", {})
 
@@ -43,6 +43,7 @@ _PROPERTIES: dict[str, Json] = {
         "qtree": {
             "type": "object",
             "description": "An object.",
+            "additionalProperties": _TEXT,  # Cohere's templates insist on it
             "properties": {"qleaf": _TEXT, "qripe": {"type": "boolean", "description": "A flag."}},
         },
     },
@@ -91,6 +92,6 @@ PROBES: dict[str, Json] = {
     "nested_call": _request(calling(NESTED)),
     "empty_call": _request(calling(EMPTY)),
     "long_id": _request(calling(PLAIN._replace(id="call_with_a_long_id"))),
-    "two_calls": _request(calling(PLAIN, NESTED)),
+    "two_calls": _request(calling(PLAIN, NESTED, reasoning_content=THOUGHT)),
     "reasoned_call": _request(calling(PLAIN, reasoning_content=THOUGHT), **_THINKING),
 }

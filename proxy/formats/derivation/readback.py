@@ -71,11 +71,17 @@ def _read_calls(row: Dialect, reply: Reply, turns: Turns) -> _Reading | None:
     result = assemble(
         item for item in events if not isinstance(item, Text) or 0 <= item.start < end
     )
-    if result.content or (result.reasoning or "").split() != (_thought_in(reply) or "").split():
+    # A template may write a thought as plain text, with no marker.
+    said = result.reasoning, result.content
+    if said != (_thought_in(reply), None) and (said != (None, _thought_in(reply))):
         return None
-    calls = [(call.name, load_object(call.arguments)) for call in result.calls]
-    if calls != [(call.name, _as_written(call.arguments, turns)) for call in reply.calls]:
+    calls = [(call.name, load_object(call.arguments) or {}) for call in result.calls]
+    if [name for name, _ in calls] != [call.name for call in reply.calls]:
         return None
+    for (_, arguments), call in zip(calls, reply.calls, strict=True):
+        has_values = _as_written(call.arguments, reply, turns).items() <= arguments.items()
+        if not has_values or arguments.keys() != call.arguments.keys():
+            return None
     rest = markers.without_leading(reply.text[end:], list(row.section_close))
     needs_no_repair = all(note.kind != "repair" for note in result.notes)
     return _Reading(needs_no_repair, len(reply.text) - len(rest) - ends[0].start, rest)
@@ -93,8 +99,10 @@ def _thought_in(reply: Reply) -> str | None:
     return probes.THOUGHT if probes.THOUGHT in reply.text else None
 
 
-def _as_written(arguments: Json, turns: Turns) -> Json:
-    """A template that trims values has already lost their edges."""
+def _as_written(arguments: Json, reply: Reply, turns: Turns) -> Json:
+    """No row can read what the template has lost: the edges of a value, or all nested ones."""
+    if probes.NUMBER_KEY in arguments and probes.LEAF not in reply.text:
+        return {probes.NUMBER_KEY: probes.NUMBER}
     text = turns["one_call"]
     before_first = text.partition(probes.FIRST_KEY)[2].partition(probes.EDGE)[0]
     before_second = text.partition(probes.SECOND_KEY)[2].partition(probes.WORD)[0]

@@ -35,6 +35,9 @@ class Turns:
         self.eos_token = eos_token.strip()
         self._renderings = renderings
         self._turns = {probe: _turn(text or "") for probe, text in renderings.items()}
+        for plain, reasoned in (("answer", "reasoned_answer"), ("one_call", "reasoned_call")):
+            if self.was_refused(plain):  # a template may insist on reasoning in every turn
+                self._turns[plain] = self[reasoned].replace(probes.THOUGHT, "")
         self._prompts = [self[probe] for probe in ("prompt", "thinking_on", "no_tools")]
 
     def __getitem__(self, probe: str) -> str:
@@ -54,7 +57,7 @@ class Turns:
 
     @property
     def shows_results(self) -> bool:
-        return probes.RESULT in self.whole("one_call")
+        return probes.RESULT in self.whole("one_call") + self.whole("reasoned_call")
 
     @property
     def shows_calls(self) -> bool:

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 
 from proxy.jsonio import Json
 from proxy.schema.kinds import ALL_KINDS, kinds_named
-from proxy.schema.shape import Part, Shape
+from proxy.schema.shape import COUNTED, Part, Shape
 
-_COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
 _WITH_NO_OPPOSITE = {
     "multipleOf": "number", "pattern": "string", "format": "string", "items": "array",
     "prefixItems": "array", "uniqueItems": "array", "contains": "array",
@@ -39,7 +38,7 @@ def _opposites(part: Part) -> Iterator[Json]:
         yield {"type": "number", "maximum": bound.value, "exclusiveMaximum": not bound.is_exclusive}
     if bound := shape.maximum:
         yield {"type": "number", "minimum": bound.value, "exclusiveMinimum": not bound.is_exclusive}
-    for what, kind in _COUNTED.items():
+    for what, kind in COUNTED.items():
         least, most = shape.count(what)
         if least:
             yield {"type": kind, f"max{what}": least - 1}

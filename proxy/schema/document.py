@@ -20,21 +20,24 @@ Shapes = list[Shape]
 MAX_DEPTH = 64  # of `$ref`, `allOf` and the like, at one place in a value
 _MOST_COMBINATIONS = 64
 _MOST_EXCLUSIVE = 6  # a longer `oneOf` is read as `anyOf`
-_MERGING_STEPS = 300_000
-_PATTERN_STEPS = 200_000
+_MERGING_STEPS = 80_000
+_STEPS_FOR_A_SHAPE = 8
+_PATTERN_STEPS = 60_000
 _DRAFTS_WHERE_REF_STANDS_ALONE = ("draft-03", "draft-04", "draft-06", "draft-07")
+_DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+_APPLICATORS = frozenset(["$ref", "allOf", "anyOf", "oneOf", "not", "if", *_DEPENDENCIES])
 
 ANYTHING = Shape(())
 _NULL = Shape((Part({"type": "null"}),))
 
 
 class Document:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, within: Budget | None = None) -> None:
         self._root = as_object(root)
         draft = str(self._root.get("$schema"))
         self._ref_stands_alone = any(name in draft for name in _DRAFTS_WHERE_REF_STANDS_ALONE)
-        self._budget = Budget(_MERGING_STEPS)
-        self._pattern_budget = Budget(_PATTERN_STEPS)
+        self._budget = Budget(_MERGING_STEPS, within)
+        self._pattern_budget = Budget(_PATTERN_STEPS, within)
         # Each schema is kept beside its result, so that its id stays its own.
         self._read: dict[tuple[int, bool], tuple[Any, Shapes]] = {}
         self._merged: dict[Hashable, Shape] = {}
@@ -70,6 +73,15 @@ class Document:
         items = (part.items for part in shape.parts)
         schemas = [first[index] if index < len(first) else rest for first, rest in items]
         return self.shapes([schema for schema in schemas if schema is not None])
+
+    def narrowed(self, shape: Shape, kinds: frozenset[str], excluded: frozenset[Hashable]) -> Shape:
+        """The shape for these kinds alone, less some values. Asking again gives the same one."""
+        if shape.kinds <= kinds and not excluded:
+            return shape
+        if (shape, kinds, excluded) not in self._merged:
+            parts = (*shape.parts, Part({"type": sorted(kinds)}))
+            self._merged[shape, kinds, excluded] = Shape(parts, shape.excluded | excluded)
+        return self._merged[shape, kinds, excluded]
 
     def regex(self, pattern: str) -> Regex:
         if pattern not in self._regexes:
@@ -132,7 +144,7 @@ class Document:
             yield self._shapes(schema["not"], negated=True)
         if "if" in schema and ("then" in schema or "else" in schema):
             yield self._conditional(schema["if"], schema.get("then"), schema.get("else"))
-        for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
+        for keyword in _DEPENDENCIES:
             for key, needs in as_object(schema.get(keyword)).items():
                 present = {"type": "object", "required": [key]}
                 sequel = {"required": needs} if isinstance(needs, list) else needs
@@ -157,9 +169,14 @@ class Document:
             return False  # too dear to tell apart, so nothing is taken away
         for both in self._all_of([first, second]):
             keys = both.required if both.kinds == {"object"} else ()
-            if all(self.of_property(both, key) for key in keys):
+            if all(self._plain_property(both, key) for key in keys):
                 return True
         return False
+
+    def _plain_property(self, shape: Shape, key: str) -> Shapes:
+        """By its plain schemas only: the others may lead back to one that is being read."""
+        schemas = [part.properties[key] for part in shape.parts if key in part.properties]
+        return self.shapes([s for s in schemas if _APPLICATORS.isdisjoint(as_object(s))])
 
     def _conditional(self, test: Any, then: Any, otherwise: Any) -> Shapes:
         met = self._all_of([self._shapes(test), self._shapes(then)])
@@ -169,7 +186,7 @@ class Document:
         return [_as_condition(shape) for shape in met + unmet]
 
     def _failing(self, schema: Json) -> Shapes:
-        if {"oneOf", "if", "dependencies", "dependentRequired", "dependentSchemas"} & schema.keys():
+        if not schema.keys().isdisjoint(["oneOf", "if", *_DEPENDENCIES]):
             return [ANYTHING]
         ways = [ways_to_fail(Part(schema))]
         if isinstance(schema.get("$ref"), str):
@@ -213,14 +230,17 @@ class Document:
         parts = tuple(dict.fromkeys(part for shape in shapes for part in shape.parts))
         excluded = frozenset().union(*(shape.excluded for shape in shapes))
         if (parts, excluded) not in self._merged:
-            self._budget.spend(sum(part.size for part in parts))
+            self._budget.spend(_STEPS_FOR_A_SHAPE + sum(part.size for part in parts) // 2)
             self._merged[parts, excluded] = Shape(parts, excluded)
         merged = self._merged[parts, excluded]
         return [merged] if merged.kinds else []
 
     def _afford(self, steps: int) -> bool:
-        self._budget.left -= steps
-        return self._budget.left >= 0
+        try:
+            self._budget.spend(steps)
+        except TooComplex:
+            return False
+        return True
 
 
 def _listed(schema: Json, keyword: str) -> list[Any]:

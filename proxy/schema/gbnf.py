@@ -1,7 +1,15 @@
 """Writing GBNF, which llama-server and vLLM's xgrammar both read. All text goes in escaped."""
 
 from collections.abc import Iterable, Mapping
-from itertools import count
+from itertools import count, groupby
+from os.path import commonprefix
+
+from proxy.schema.characters import Ranges, complement
+
+NOTHING = '""'
+MOST_REPEATS = 1999  # llama-server refuses a larger count
+_MOST_SIDE_BY_SIDE = 12
+_DEEPEST_TREE = 24
 
 # Blank space is bounded everywhere, or a model could fill its whole reply with it.
 _COMMON = r"""
@@ -28,6 +36,32 @@ def any_text(spellings: Iterable[str]) -> str:
     return either(options) if options else '""'
 
 
+def one_of(ranges: Ranges) -> str:
+    """One character of a set that is not empty."""
+    outside = complement(ranges)
+    if not outside:
+        return r"[^\u0000]"  # llama-server cannot match a NUL anyway
+    # Both engines mishandle some negated classes beyond ASCII.
+    is_negated = outside[-1][1] < 0x80
+    listed = outside if is_negated else complement(outside)
+    inside = "".join(_code(low) + f"-{_code(high)}" * (high > low) for low, high in listed)
+    return f"[^{inside}]" if is_negated else f"[{inside}]"
+
+
+def repeated(item: str, least: int, most: int | None) -> str:
+    """`item` must be a rule's name. Counts that an engine would refuse are loosened."""
+    if most == 0:
+        return NOTHING
+    shown = "" if most is None or most > MOST_REPEATS else most
+    return f"{item}{{{min(least, MOST_REPEATS)},{shown}}}"
+
+
+def _code(code: int) -> str:
+    if code < 0x80 and chr(code).isalnum():
+        return chr(code)
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
+
 def _escape(literal: str, special: str) -> str:
     # \u has a fixed length in both engines; xgrammar's \x reads on through any hex digits.
     return "".join(
@@ -39,18 +73,40 @@ def _escape(literal: str, special: str) -> str:
 class Grammar:
     def __init__(self) -> None:
         self._rules: dict[str, str] = {}
+        self._names: dict[str, str] = {}
         self._numbers = count()
 
     def name(self) -> str:
-        return f"rule{next(self._numbers)}"
+        return f"r{next(self._numbers)}"
 
     def has(self, name: str) -> bool:
         return name in self._rules
 
     def define(self, body: str, name: str = "") -> str:
-        name = name or self.name()
+        """Returns the rule's name. With none given, equal bodies share one rule."""
+        name = name or self._names.get(body) or self._names.setdefault(body, self.name())
         self._rules[name] = body
         return name
+
+    def choice(self, sequels: Iterable[tuple[str, str]], depth: int = 0) -> str:
+        """One of these texts, then its sequel.
+
+        llama-server follows every alternative at once, at a cost that grows with the square of
+        their number. So a long list becomes a tree, in which texts share their beginnings.
+        """
+        entries = sorted(set(sequels))
+        if len(entries) <= _MOST_SIDE_BY_SIDE or depth == _DEEPEST_TREE:
+            return self.define(" | ".join(f"{text(head)} {tail}".strip() for head, tail in entries))
+        options = []
+        for first, grouped in groupby(entries, key=lambda entry: entry[0][:1]):
+            group = list(grouped)
+            if not first or len(group) == 1:
+                options += [f"{text(head)} {tail}".strip() for head, tail in group]
+                continue
+            shared = commonprefix([head for head, _ in group])  # noqa: RUF071 (no paths)
+            rest = [(head[len(shared) :], tail) for head, tail in group]
+            options.append(f"{text(shared)} {self.choice(rest, depth + 1)}")
+        return self.define(" | ".join(options))
 
     def through(self, sequels: Mapping[str, str]) -> str:
         """Any text up to and including the first of these markers, then that marker's sequel.

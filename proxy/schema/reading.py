@@ -21,12 +21,13 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
+from proxy.schema.budget import Budget
 from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.kinds import identity
 
 
-def read_schema(schema: Any) -> "Schema":
-    document = Document(schema)
+def read_schema(schema: Any, within: Budget | None = None) -> "Schema":
+    document = Document(schema, within)
     return Schema(document, document.shapes([schema]))
 
 

@@ -36,6 +36,7 @@ _CATEGORIES = {
 # JavaScript's spellings that Python's parser refuses: a named group, and a dash after a class.
 _NAMED_GROUP = re.compile(r"(?<!\\)\(\?<(?=\w)")
 _DASH_AFTER_CLASS = re.compile(r"(?<!\\)(\\[dswDSW])-")
+_HALF_A_CHARACTER = re.compile(r"\\u[dD][89abAB]|[\ud800-\udfff]")  # JavaScript counts in UTF-16
 _FIRST, _LAST = 0, 1
 
 
@@ -48,19 +49,23 @@ class Regex:
         self._jumps: dict[int, list[tuple[str, int]]] = defaultdict(list)
         self._size = 2
         self._moves: dict[State, Moves] = {}
-        self._steps[_FIRST].append((EVERYTHING, _FIRST))
+        self._accepting: dict[State, bool] = {}
         self._steps[_LAST].append((EVERYTHING, _LAST))
         try:
             self._jump(self._sequence(self._parse(pattern), self._jump(_FIRST)), _LAST)
         except (re.error, ValueError, OverflowError, RecursionError, TooComplex):
             self.is_exact = False
             self._jumps = defaultdict(list, {_FIRST: [("", _LAST)]})
+        if self._closure([_FIRST]):  # a match can begin after the first character
+            self._steps[_FIRST].append((EVERYTHING, _FIRST))
         self.start = self._closure([_FIRST], "^")
         self.accepts_empty = _LAST in self._closure([_FIRST], "^$")
 
     def accepts(self, state: State) -> bool:
         """Whether a text that is not empty may end here."""
-        return _LAST in self._closure(state, "$")
+        if state not in self._accepting:
+            self._accepting[state] = _LAST in self._closure(state, "$")
+        return self._accepting[state]
 
     def moves(self, state: State) -> Moves:
         if state not in self._moves:
@@ -91,8 +96,10 @@ class Regex:
                 self._budget.spend(len(places))
                 for place in places:
                     reached[place].add(node)
-        closures = {nodes: self._closure(nodes) for nodes in set(map(frozenset, reached))}
-        self._budget.spend(sum(map(len, closures.values())))
+        closures = {}
+        for nodes in set(map(frozenset, reached)):
+            closures[nodes] = self._closure(nodes)
+            self._budget.spend()
         return starts, [closures[frozenset(nodes)] for nodes in reached]
 
     def _closure(self, nodes: Iterable[int], anchors: str = "") -> State:
@@ -104,10 +111,15 @@ class Regex:
                 if anchor in anchors and node not in found:
                     found.add(node)
                     waiting.append(node)
-        return frozenset([_LAST] if _LAST in found else found)
+        self._budget.left -= len(found)
+        return frozenset([_LAST] if _LAST in found else filter(self._matters, found))
+
+    def _matters(self, node: int) -> bool:
+        """Leaving out the nodes that only lead on to others makes equal states look equal."""
+        return bool(self._steps[node]) or any(anchor == "$" for anchor, _ in self._jumps[node])
 
     def _parse(self, pattern: str) -> Any:
-        if len(pattern) > _LONGEST_PATTERN:
+        if len(pattern) > _LONGEST_PATTERN or _HALF_A_CHARACTER.search(pattern):
             raise TooComplex
         self._budget.spend(len(pattern))
         pattern = _DASH_AFTER_CLASS.sub(r"\1\\-", _NAMED_GROUP.sub("(?P<", pattern))

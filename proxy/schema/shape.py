@@ -7,6 +7,7 @@ ignores a keyword whose value has the wrong type.
 
 import math
 from collections.abc import Hashable, Iterator
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ KEYWORDS = frozenset({
     "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames",
     "required", "minProperties", "maxProperties",
 })  # fmt: skip
+COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
 
 
 class Bound(NamedTuple):
@@ -40,6 +42,7 @@ class Part:
         self.members = _members(keywords)
         if self.members is not None:
             self.kinds &= set(map(kind_of_value, self.members.values()))
+        self.has_limits = any(word.startswith(("min", "max", "exclusive")) for word in keywords)
         # How much there is to merge, for whoever pays for that.
         self.size = 1 + len(self.properties) + len(self.members or ()) + len(self.required)
 
@@ -65,6 +68,8 @@ class Shape:
         self.members = self._common_members()
         if self.members is not None and (len(parts) > 1 or excluded):
             self.kinds &= set(map(kind_of_value, self.members.values()))
+        if sum(part.has_limits for part in parts) > 1:
+            self.kinds -= set(self._kinds_with_no_room())
 
     def given(self, keyword: str, *classes: type) -> list[Any]:
         """Each part's value for the keyword, where it is of one of these classes."""
@@ -119,6 +124,19 @@ class Shape:
         common = set(lists[0]).intersection(*lists[1:]) - self.excluded
         return {key: member for key, member in lists[0].items() if key in common}
 
+    def _kinds_with_no_room(self) -> Iterator[str]:
+        low, high = self.minimum, self.maximum
+        if (
+            low
+            and high
+            and (low.value, low.is_exclusive or high.is_exclusive) > (high.value, False)
+        ):
+            yield from ("integer", "number")
+        for what, kind in COUNTED.items():
+            least, most = self.count(what)
+            if most is not None and least > most:
+                yield kind
+
     def _numbers(self, keyword: str) -> list[float]:
         return list(filter(is_number, self.given(keyword, int, float)))
 
@@ -133,6 +151,11 @@ class Shape:
 
 def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def exact(number: float) -> Fraction:
+    """The number as it was written, so that 0.3 is a multiple of 0.1."""
+    return Fraction(repr(number) if isinstance(number, float) else number)
 
 
 def _members(keywords: Json) -> dict[Hashable, Any] | None:

@@ -5,7 +5,6 @@ doubt where the reading is loose, and when it is too large or too deep to check 
 of a second. `format` is not checked, as the standard makes it a hint.
 """
 
-from fractions import Fraction
 from typing import Any
 
 from proxy.jsonio import Json
@@ -13,7 +12,7 @@ from proxy.schema.budget import Budget, TooComplex
 from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.kinds import identity, kind_of_value
 from proxy.schema.reading import Schema, read_schema
-from proxy.schema.shape import Shape, is_number
+from proxy.schema.shape import Shape, exact, is_number
 
 _STEPS = 20_000
 _CHARACTERS_IN_A_STEP = 8
@@ -101,8 +100,3 @@ def _fits_number(shape: Shape, number: float) -> bool:
     if high and (number > high.value or (number == high.value and high.is_exclusive)):
         return False
     return all(exact(number) % exact(divisor) == 0 for divisor in shape.divisors)
-
-
-def exact(number: float) -> Fraction:
-    """The number as it was written, so that 0.3 is a multiple of 0.1."""
-    return Fraction(repr(number) if isinstance(number, float) else number)

@@ -64,14 +64,19 @@ def _alternatives(tokens):
     return ("either", [("all", items) for items in options])
 
 
+def read_rules(grammar):
+    rules = {}
+    tokens = [token for token in _TOKEN.findall(grammar) if token][::-1]
+    while tokens:
+        name = tokens.pop().removesuffix("::=").strip()
+        rules[name] = _alternatives(tokens)
+    return rules
+
+
 class Sampler:
     def __init__(self, grammar, alphabet=ALPHABET):
         self._alphabet = alphabet
-        self._rules = {}
-        tokens = [token for token in _TOKEN.findall(grammar) if token][::-1]
-        while tokens:
-            name = tokens.pop().removesuffix("::=").strip()
-            self._rules[name] = _alternatives(tokens)
+        self._rules = read_rules(grammar)
         self._least = dict.fromkeys(self._rules, math.inf)
         while shorter := {
             name: steps

@@ -1,0 +1,184 @@
+"""Rules for strings: patterns, formats, lengths and forbidden values, all at once.
+
+A grammar cannot say "this and that", so the conditions run side by side in one automaton, whose
+state holds the state of each.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise, repeat
+from typing import NamedTuple
+
+from proxy.schema.budget import Budget, TooComplex
+from proxy.schema.characters import EVERYTHING, LAST_CODE, Ranges
+from proxy.schema.compiler.automaton import Automaton, character_rules
+from proxy.schema.compiler.formats import FORMATS
+from proxy.schema.compiler.syntax import Quoting
+from proxy.schema.gbnf import MOST_REPEATS, Grammar, repeated, text
+from proxy.schema.regex import Regex, State
+from proxy.schema.shape import Shape
+
+_STEPS_FOR_A_STRING = 20_000
+_STEPS_FOR_A_PATTERN = 40_000
+_MOST_PATTERNS = 8
+_PLAIN_KEY = r"[a-zA-Z0-9_$@\u00a1-\U0010ffff] [a-zA-Z0-9_$@\u00a1-\U0010ffff ./\u002d]*"
+
+
+@dataclass(frozen=True)
+class Text:
+    """What a string must be like."""
+
+    patterns: tuple[str, ...] = ()
+    least: int = 0
+    most: int | None = None
+    excluded: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Text":
+        formats = [FORMATS[name] for name in shape.given("format", str) if name in FORMATS]
+        patterns = tuple(dict.fromkeys(shape.given("pattern", str) + formats))
+        least, most = shape.count("Length")
+        most = None if most is None or most > MOST_REPEATS else most
+        excluded = frozenset(value for value in shape.excluded if isinstance(value, str))
+        return cls(patterns[:_MOST_PATTERNS], least, most, excluded)
+
+    def ever_looser(self) -> list["Text"]:
+        looser = [replace(self, most=None), Text(self.patterns[:1])] if self.patterns else []
+        return list(dict.fromkeys([self, *looser, Text(least=self.least, most=self.most)]))
+
+
+class _Place(NamedTuple):
+    states: tuple[State, ...]  # of each pattern
+    begun: str | None  # the text so far, while it is the beginning of an excluded value
+    length: int  # counted only as far as it matters
+
+
+class Strings:
+    def __init__(self, grammar: Grammar, budget: Budget) -> None:
+        self._grammar = grammar
+        self._budget = budget
+        self._regexes: dict[str, Regex] = {}
+        self._characters: dict[tuple[Quoting, Ranges], str] = {}
+        self._rules: dict[tuple[Text, Quoting], str] = {}
+
+    def rule(self, wanted: Text, quoting: Quoting) -> str:
+        """With its quotes. Conditions that are too complex are dropped, the dearest first."""
+        if (wanted, quoting) not in self._rules:
+            inside = self._inside(wanted, quoting) or quoting.any_text(self._grammar)
+            self._rules[wanted, quoting] = self._grammar.define(f"{text(quoting.opener)} {inside}")
+        return self._rules[wanted, quoting]
+
+    def any_key(self, quoting: Quoting) -> str:
+        """Costs nothing, so it serves when the budget is spent."""
+        if not quoting.pattern:
+            return self.rule(Text(), quoting)
+        return f"{text(quoting.opener)} {_PLAIN_KEY} {text(quoting.closer)}"
+
+    def by_patterns(
+        self, wanted: Text, quoting: Quoting, patterns: list[str]
+    ) -> dict[frozenset[str], str]:
+        """A rule for each set of `patterns` that such a string can match, and match no other of."""
+        if wanted == Text() and not patterns:
+            return {frozenset(): self.any_key(quoting)}
+        found = self._sorted_by(wanted, quoting, patterns)
+        return {matched: f"{text(quoting.opener)} {rule}" for matched, rule in found.items()}
+
+    def regex(self, pattern: str) -> Regex:
+        if pattern not in self._regexes:
+            self._regexes[pattern] = Regex(pattern, Budget(_STEPS_FOR_A_PATTERN, self._budget))
+        return self._regexes[pattern]
+
+    def _inside(self, wanted: Text, quoting: Quoting) -> str | None:
+        for attempt in wanted.ever_looser():
+            if attempt == Text():
+                break
+            try:
+                if attempt.patterns or attempt.excluded or quoting.forbidden:
+                    return self._sorted_by(attempt, quoting, []).get(frozenset())
+                return self._counted(attempt, quoting)
+            except TooComplex:
+                continue
+        return None
+
+    def _counted(self, wanted: Text, quoting: Quoting) -> str | None:
+        if wanted.most is not None and wanted.least > wanted.most:
+            return None
+        self._budget.spend(min(wanted.most or wanted.least, MOST_REPEATS) // 2)
+        character = self._character(quoting, EVERYTHING)
+        return f"{repeated(character, wanted.least, wanted.most)} {text(quoting.closer)}"
+
+    def _sorted_by(
+        self, wanted: Text, quoting: Quoting, patterns: list[str]
+    ) -> dict[frozenset[str], str]:
+        budget = Budget(_STEPS_FOR_A_STRING, self._budget)
+        needed = [*wanted.patterns, *filter(None, [quoting.pattern])]
+        shunned = [re.escape(quoting.forbidden)] if quoting.forbidden else []
+        walk = _Walk(
+            wanted, [self.regex(p) for p in needed + shunned + patterns], len(needed), budget
+        )
+        automaton = Automaton(walk.start, walk.moves, budget)
+
+        def matched(place: _Place) -> frozenset[str] | None:
+            found = walk.matches(place)
+            if found[: len(needed + shunned)] != [True] * len(needed) + [False] * len(shunned):
+                return None
+            if place.length < wanted.least or place.begun in wanted.excluded:
+                return None
+            tried = zip(patterns, found[len(needed + shunned) :], strict=True)
+            return frozenset(pattern for pattern, is_match in tried if is_match)
+
+        ends: dict[frozenset[str], set[int]] = {}
+        for number, place in enumerate(automaton.states):
+            if (outcome := matched(place)) is not None:
+                ends.setdefault(outcome, set()).add(number)
+        budget.spend(len(ends) * len(automaton.states))
+        spell, closer = partial(self._character, quoting), text(quoting.closer)
+        return {
+            outcome: character_rules(self._grammar, automaton, numbers, spell, closer)
+            for outcome, numbers in ends.items()
+        }
+
+    def _character(self, quoting: Quoting, ranges: Ranges) -> str:
+        if (quoting, ranges) not in self._characters:
+            self._characters[quoting, ranges] = self._grammar.define(quoting.characters(ranges))
+        return self._characters[quoting, ranges]
+
+
+class _Walk:
+    """The moves of the combined automaton. The first `needed` of the patterns must match."""
+
+    def __init__(self, wanted: Text, regexes: list[Regex], needed: int, budget: Budget) -> None:
+        self._wanted = wanted
+        self._regexes = regexes
+        self._needed = needed
+        self._budget = budget
+        self._next_codes: dict[str | None, set[int]] = {}
+        for value in wanted.excluded:
+            budget.spend(len(value) * (1 + len(value) // 64))
+            self._next_codes.setdefault(value, set())
+            for size, char in enumerate(value):
+                self._next_codes.setdefault(value[:size], set()).add(ord(char))
+        self.start = _Place(tuple(regex.start for regex in regexes), "", 0)
+
+    def matches(self, place: _Place) -> list[bool]:
+        if place.length == 0:
+            return [regex.accepts_empty for regex in self._regexes]
+        return list(map(Regex.accepts, self._regexes, place.states))
+
+    def moves(self, place: _Place) -> Iterator[tuple[tuple[int, int], _Place]]:
+        least, most = self._wanted.least, self._wanted.most
+        if place.length == most:
+            return
+        length = place.length + 1 if most else min(place.length + 1, max(least, 1))
+        codes = self._next_codes.get(place.begun, set())
+        edges = {0, LAST_CODE + 1, *codes, *(code + 1 for code in codes)}
+        for regex, state in zip(self._regexes, place.states, strict=True):
+            edges.update(regex.moves(state)[0])
+        self._budget.spend(len(edges) * len(self._regexes) // 4)
+        for low, end in pairwise(sorted(edges)):
+            states = tuple(map(Regex.after, self._regexes, place.states, repeat(low)))
+            if all(states[: self._needed]):
+                begun = f"{place.begun}{chr(low)}" if low in codes else None
+                yield (low, end - 1), _Place(states, begun, length)

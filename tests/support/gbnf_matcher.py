@@ -1,0 +1,75 @@
+"""Tells whether a GBNF grammar allows a text, by keeping a stack for each way to read it.
+
+That is how llama-server does it, so `most_stacks` shows what a grammar costs there.
+"""
+
+from tests.support.gbnf_sampler import read_rules
+
+_END = ()
+
+
+class Matcher:
+    def __init__(self, grammar):
+        self._nodes = []
+        rules = read_rules(grammar)
+        self._rules = {name: self._add(node) for name, node in rules.items()}
+        self.most_stacks = 0
+
+    def allows(self, text):
+        return _END in self._after(text)
+
+    def allows_start(self, text):
+        """Whether the text can be the beginning of one that is allowed."""
+        return bool(self._after(text))
+
+    def _add(self, node):
+        kind, content, *bounds = node
+        if kind == "text":
+            return self._add(("all", [("within", [(ord(c), ord(c))]) for c in content]))
+        if kind in ("all", "either"):
+            content = [self._add(item) for item in content]
+        elif kind == "repeat":
+            content = self._add(content)
+        self._nodes.append((kind, content, *bounds))
+        return len(self._nodes) - 1
+
+    def _after(self, text):
+        # A stack is (node, how far into it, the stack below).
+        stacks = self._settle([(self._rules["root"], 0, _END)])
+        for code in map(ord, text):
+            stacks = self._settle([stack[2] for stack in stacks if self._takes(stack, code)])
+            self.most_stacks = max(self.most_stacks, len(stacks))
+        return stacks
+
+    def _takes(self, stack, code):
+        if stack == _END:
+            return False
+        kind, ranges = self._nodes[stack[0]]
+        return any(low <= code <= high for low, high in ranges) == (kind == "within")
+
+    def _settle(self, waiting):
+        """Expands each stack until a character is on top."""
+        seen, settled = set(), []
+        while waiting:
+            stack = waiting.pop()
+            if stack in seen:
+                continue
+            seen.add(stack)
+            if stack == _END or self._nodes[stack[0]][0] in ("within", "outside"):
+                settled.append(stack)
+            else:
+                waiting += self._expand(*stack)
+        return settled
+
+    def _expand(self, number, at, below):
+        kind, content, *bounds = self._nodes[number]
+        if kind == "rule":
+            return [(self._rules[content], 0, below)]
+        if kind == "either":
+            return [(option, 0, below) for option in content]
+        if kind == "all":
+            rest = (number, at + 1, below) if at + 1 < len(content) else below
+            return [(content[at], 0, rest)] if content else [below]
+        least, most = bounds
+        count = min(at + 1, least) if most == float("inf") else at + 1
+        return [below] * (at >= least) + [(content, 0, (number, count, below))] * (at < most)

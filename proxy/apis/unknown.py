@@ -44,7 +44,7 @@ def log_skipped(entry: Fields) -> None:
     kind = entry.need("type", str)[:_LONGEST_TYPE]
     if kind not in _logged and len(_logged) < _MOST_LOGGED:
         _logged.add(kind)
-        log.warning(
+        log.info(
             "skipped %s, as the model cannot use the type %a; later ones are skipped silently",
             entry.path(),
             kind,

@@ -256,7 +256,7 @@ def test_an_unknown_entry_shows_its_text(fields):
 
 def test_an_unknown_entry_with_no_text_is_skipped_and_logged_once(caplog, monkeypatch):
     monkeypatch.setattr(unknown, "_logged", set())
-    caplog.set_level(logging.WARNING, "chatsieve")
+    caplog.set_level(logging.INFO, "chatsieve")
     entry = {"type": "novel\n\x1b[2J" + "x" * 9000, "encrypted_content": "hidden"}
     assert not any("hidden" in history or "novel" in history for history in everywhere(entry))
     (line,) = caplog.messages

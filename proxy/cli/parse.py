@@ -119,4 +119,4 @@ def _show(raw: str, events: list[Event]) -> None:
     for call in result.calls:
         click.echo(coloured("call", f"{call.name} {call.arguments}"))
     for note in result.notes:
-        click.echo(printable(f"{note.kind} at character {note.start}: {note.reason}"))
+        click.echo(printable(f"{note.kind} at character {note.at}: {note.reason}"))

@@ -25,6 +25,10 @@ class Body:
     takes_lists: ClassVar[bool] = False
     ends_with_bracket: ClassVar[bool] = True
 
+    @property
+    def closers(self) -> tuple[str, ...]:
+        return ()
+
     def further_needs(self) -> Iterator[tuple[str, str]]:
         """Pairs of a field that is set, and a field that must not be empty because of it."""
         return iter(())

@@ -14,7 +14,10 @@ import dataclasses
 import difflib
 import importlib
 import pkgutil
+import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib import resources
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from proxy.formats import bodies
@@ -22,7 +25,8 @@ from proxy.formats.body import Body
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Router
 
-_NOT_IN_THE_FILE = ("name", "formats", "router")
+_NOT_IN_THE_FILE = ("name", "formats", "router", "fallbacks")
+_AROUND_CALLS = ("think_open", "think_close", "content_open", "content_close", "stops", "drop")
 _NEEDS = {
     "think_open": ("think_close",),
     "section_open": ("section_close", "call_open"),
@@ -60,6 +64,13 @@ FIELDS = {
 }
 
 
+@cache
+def built_in() -> dict[str, Any]:
+    """table.toml, as it was read."""
+    text = resources.files(__package__).joinpath("table.toml").read_text(encoding="utf-8")
+    return tomllib.loads(text)
+
+
 def read_fields(row: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values as TOML gave them, checked against their types, with lists as tuples."""
     return {field: _read(row, field, value) for field, value in given.items()}
@@ -78,7 +89,17 @@ def build(name: str, values: Mapping[str, Any]) -> Dialect:
     formats = tuple(part for part in parts if part is not router)
     row = Dialect(name, formats=formats, router=router, **share_of(Dialect))
     _check(row)
-    return row
+    fallbacks = tuple(_fallback(row, form) for form in row.also_reads)
+    return dataclasses.replace(row, fallbacks=fallbacks)
+
+
+def _fallback(row: Dialect, form: str) -> Dialect:
+    """A row whose calls are written in another form, while the rest of its reply is as before."""
+    forms = built_in()["forms"]
+    if form.lower() not in forms:
+        raise BadRow(row.name, "also_reads", f"{form!r} is not one of {', '.join(forms)}")
+    around_calls = {field: getattr(row, field) for field in _AROUND_CALLS}
+    return build(row.name, around_calls | read_fields(form, forms[form.lower()]))
 
 
 def fields_of(row: Dialect) -> dict[str, Any]:
@@ -100,6 +121,8 @@ def idle_fields(row: Dialect, given: Iterable[str]) -> list[str]:
     used |= {body.implied_by for body in BODIES.values()}  # emptying one takes its body away
     if not any(format.takes_lists for format in formats):
         used.remove("call_list")
+    if not row.section_open:
+        used.remove("section_stems")
     has_bare_names = row.router or any(not format.first_character for format in formats)
     if not has_bare_names and row.ids != "numbered":
         used.remove("name_prefix")

@@ -6,14 +6,20 @@ name; rows.py checks the fields and makes each `Dialect`.
 """
 
 import logging
-import tomllib
 from collections.abc import Mapping
 from functools import lru_cache
-from importlib import resources
 from typing import Any
 
 from proxy.formats import names
-from proxy.formats.rows import BadRow, build, fields_of, idle_fields, read_fields, suggestion
+from proxy.formats.rows import (
+    BadRow,
+    build,
+    built_in,
+    fields_of,
+    idle_fields,
+    read_fields,
+    suggestion,
+)
 from proxy.parsing.dialect import Dialect, Region
 
 __all__ = ["BadRow", "Table", "default_start", "fields_of", "suggestion"]
@@ -28,12 +34,11 @@ class Table:
     def __init__(
         self, own_rows: Mapping[str, Any] | None = None, model_map: Mapping[str, Any] | None = None
     ) -> None:
-        text = resources.files(__package__).joinpath("table.toml").read_text(encoding="utf-8")
         self.rows: dict[str, Dialect] = {}
         # Kept flat, as a row that changes `body` inherits fields that its parent had no use for.
         self._values: dict[str, dict[str, Any]] = {}
         self._own = {name.lower() for name in own_rows or ()}
-        for source in (tomllib.loads(text)["dialects"], own_rows or {}):
+        for source in (built_in()["dialects"], own_rows or {}):
             waiting = {name.lower(): fields for name, fields in source.items()}
             while waiting:
                 self._add(next(iter(waiting)), waiting, ())

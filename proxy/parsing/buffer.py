@@ -167,6 +167,12 @@ class Buffer:
                 return
             yield
 
+    def take_arrived(self, pattern: re.Pattern[str]) -> str:
+        """Reads what `pattern` matches in the text that is here already, without waiting."""
+        found = pattern.match(self._text, self._index)
+        self._index = found.end() if found else self._index
+        return found[0] if found else ""
+
     def word(self, pattern: re.Pattern[str]) -> Reading[str]:
         start = self.position
         yield from self.run(pattern, discard)

@@ -26,6 +26,8 @@ class Dialect:
     body: tuple[str, ...] = ()  # the names of `formats`
     formats: tuple[Format, ...] = ()  # the first is the model's own, which a grammar forces
     router: Router | None = None
+    also_reads: tuple[str, ...] = ()  # the names of `fallbacks`
+    fallbacks: tuple["Dialect", ...] = ()  # other forms that the model slips into
 
     models: tuple[str, ...] = ()  # parts of model names: "acme-7b"
     detect: bool = True
@@ -48,6 +50,7 @@ class Dialect:
 
     section_open: Spellings = ()  # <calls>
     section_close: Spellings = ()  # </calls>
+    section_stems: Spellings = ()  # <cal, which begins a misspelt opener such as <cals>
     section_holds_one_call: bool = False
     call_open: Spellings = ()  # <call>
     call_close: Spellings = ()  # </call>
@@ -84,6 +87,7 @@ class Dialect:
             for field in fields(part)
             if field.type == Spellings
         ]
+        groups += [form.markers for form in self.fallbacks]
         return tuple(dict.fromkeys(marker for group in groups for marker in group))
 
     @property

@@ -1,4 +1,9 @@
-"""What the parser says. Offsets count characters of the raw reply."""
+"""What the parser says about a reply, in the order in which it finds it out.
+
+Reasoning and content come as `Text`. A call is a `CallStart`, one or more `Arguments`, and a
+`CallEnd`. A `Note` tells the operator of anything unusual. Offsets count characters of the raw
+reply.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -30,12 +35,23 @@ class CallEnd(NamedTuple):
     end: int
 
 
+NoteKind = Literal[
+    "repair",  # a slip in a call was mended
+    "rejected",  # call markup went back to the client as text, or was dropped
+    "draft",  # a whole call was taken for a thought or an example
+    "misfit",  # a call was sent whose arguments break the tool's schema
+    "unoffered",  # a call was sent to a tool that the request does not have
+    "markup",  # the reply holds call markup, but the request has no tools
+]
+
+
 class Note(NamedTuple):
     """For the operator, not the client. `reason` never holds the model's text."""
 
-    kind: Literal["repair", "rejected", "draft"]
+    kind: NoteKind
     reason: str
-    start: int
+    start: int  # where the call or its markup begins
+    at: int  # where the fault or the repair itself is
 
 
 Event = Text | CallStart | Arguments | CallEnd | Note

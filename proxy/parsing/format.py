@@ -28,6 +28,10 @@ class Format(Protocol):
     # Whether a call ends with a bracket of its own, so that it is whole without its closer.
     ends_with_bracket: ClassVar[bool]
 
+    @property
+    def closers(self) -> tuple[str, ...]:
+        """The format's own closing markers, which mean nothing once a call has ended."""
+
     def read(self, attempt: "Attempt") -> Reading[None]:
         """Reads one call's name and arguments into `attempt`, or raises `Malformed`."""
 

@@ -1,12 +1,19 @@
-"""The markup around calls: sections, openers, lists and closers. Raises Malformed for no call."""
+"""The markup around calls: sections, openers, lists and closers.
+
+    <calls> <call> BODY </call> <call> [BODY, BODY] </call> </calls>
+
+A row may lack any of these layers. Each BODY is read by one of the row's formats. A tag that is
+missing, doubled or stray is repaired where that leaves one reading; anything else raises Malformed.
+"""
 
 from collections.abc import Callable
 
+from proxy.parsing import strays
 from proxy.parsing.attempt import Attempt
-from proxy.parsing.buffer import Markers, Reading, discard
+from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.format import Router
-from proxy.parsing.output import Call
-from proxy.parsing.values import LiteralReader, Malformed
+from proxy.parsing.output import EXCLUDED, Call
+from proxy.parsing.values import Malformed
 
 SEPARATORS = Markers(";,")
 _MAX_FILLER = 1000
@@ -25,26 +32,49 @@ class Frame:
 
     def read(self, opener: str) -> Reading[None]:
         """`opener` stands unread at the buffer's position; "" for a bare call."""
-        attempt, buffer, row = self._attempt, self._buffer, self._row
-        attempt.ambiguous = not opener or opener in row.loose_open
-        self._in_section = opener in row.section_open
-        if self._in_section:
+        attempt, row = self._attempt, self._row
+        attempt.ambiguous = attempt.is_foreign or not opener or opener in row.loose_open
+        if opener in row.section_open:
+            self._in_section = True
             yield from self._open(opener, self._markers.section_open)
-            if opener := (yield from self._next_in_section(first=True)):
+            if opener := (yield from self._first_in_section()):
                 yield from self._each_call(opener)
+        elif opener and opener not in self._markers.opener_spellings:
+            yield from self._each_call((yield from self._misspelt_section(opener)))
         else:
             yield from self._each_call(opener)
-        while (yield from buffer.take_after_space(self._markers.spare_closers)):
-            pass
+        yield from strays.take_after(attempt)
 
     def read_addressed(self, router: Router, name: str) -> Reading[None]:
         """A message whose header named the tool: only the arguments are left."""
-        self._attempt.opener_end = self._attempt.header_end = self._buffer.position
-        self._attempt.set_name(name)
-        yield from router.read_arguments(self._attempt)
-        self._attempt.end_call()
-        yield from self._closer()
+        attempt = self._attempt
+        attempt.opener_end = attempt.header_end = self._buffer.position
+        header = self._buffer.slice(attempt.call.start, self._buffer.position)
+        attempt.set_name(name, attempt.call.start + header.rfind(name))
+        yield from router.read_arguments(attempt)
+        attempt.end_call()
+        yield from self._closer(after_strays=(yield from self._drop_strays()))
         self._hand_over()
+
+    def read_call_or_list(self) -> Reading[None]:
+        yield from self._buffer.space()
+        if self._row.takes_lists and (yield from self._buffer.accept("[")):
+            yield from self._list()
+        else:
+            yield from self._body()
+
+    def _misspelt_section(self, stem: str) -> Reading[str]:
+        """Reads a tag that begins like the section's opener, up to the call that must follow."""
+        attempt, buffer, start = self._attempt, self._buffer, self._buffer.position
+        buffer.skip(stem)
+        attempt.opener_end, attempt.ambiguous = buffer.position, True
+        if (yield from strays.read_rest_of_tag(buffer)) is not None:
+            yield from buffer.space()
+            if opener := (yield from buffer.sees(self._markers.call_open)):
+                self._in_section, attempt.ambiguous = True, attempt.is_foreign
+                attempt.repair("the section's opener is misspelt", start)
+                return opener
+        raise Malformed("the section holds no call")
 
     def _each_call(self, opener: str) -> Reading[None]:
         attempt, row = self._attempt, self._row
@@ -53,7 +83,7 @@ class Frame:
                 attempt.repair("the section's opener is missing")
             yield from self._open(opener, self._markers.call_open)
             yield from self._calls(closed=bool(opener and row.call_close))
-            if not (row.section_open and (opener := (yield from self._next_in_section(False)))):
+            if not (row.section_open and (opener := (yield from self._next_in_section()))):
                 return
             self._deliver([])  # the filler is accounted for
             attempt.call.start = self._buffer.position
@@ -63,43 +93,76 @@ class Frame:
         buffer.skip(opener)
         attempt.opener_end = attempt.header_end = buffer.position
         if opener and (yield from buffer.take_after_space(again)):
-            attempt.repair("an opener is doubled")
+            attempt.repair("an opener is doubled", attempt.opener_end)
             attempt.header_end = buffer.position
 
-    def _next_in_section(self, first: bool) -> Reading[str]:
-        """Reads up to the section's next call opener, or else to where the section ends."""
-        buffer, row = self._buffer, self._row
-        start = buffer.position
-        if not first:
-            yield from buffer.take_after_space(self._markers.call_close)  # a doubled one
-        yield from buffer.space()
-        limit = _MAX_FILLER if self._in_section and not row.section_holds_one_call else 0
-        filler, marker = yield from buffer.near(self._markers.structure, limit)
+    def _filler(self) -> Reading[tuple[str, str]]:
+        """Reads the text that a model may put among a section's calls, up to the next marker."""
+        yield from self._buffer.space()
+        limit = _MAX_FILLER if self._in_section and not self._row.section_holds_one_call else 0
+        return (yield from self._buffer.near(self._markers.in_section, limit))
+
+    def _first_in_section(self) -> Reading[str]:
+        """Reads up to the section's first call opener. Returns "" for an empty section."""
+        row = self._row
+        filler, marker = yield from self._filler()
         if marker in row.call_open:
             return marker
-        ends = marker in row.section_close
-        if first:
-            is_empty = not filler and (ends or (yield from self._attempt.stops_naturally()))
-            if not is_empty or row.section_holds_one_call:
-                raise Malformed("the section holds no call")
-        elif not ends or "{" in filler:  # that may be a call that lost its markers
-            buffer.seek(start)
+        ends = marker in row.section_close or (yield from self._attempt.stops_naturally())
+        if filler or not ends or row.section_holds_one_call:
+            raise Malformed("the section holds no call")
         return ""
 
+    def _next_in_section(self) -> Reading[str]:
+        """Reads up to the section's next call opener, or else through the section's closer."""
+        buffer, row, start = self._buffer, self._row, self._buffer.position
+        while (yield from buffer.take_after_space(self._markers.call_close)) or (
+            yield from strays.take_inside(self._attempt)
+        ):
+            pass
+        has_strays = buffer.position > start
+        filler, marker = yield from self._filler()
+        # Filler with a brace in it may be a call that lost its markers.
+        ends = marker in row.section_close and "{" not in filler
+        if not (ends or marker in row.call_open):
+            buffer.seek(start)
+            return ""
+        if has_strays:
+            self._attempt.repair_last_call(strays.STRAY, start)
+        if ends:
+            buffer.skip(marker)
+        return "" if ends else marker
+
     def _calls(self, closed: bool) -> Reading[None]:
-        buffer = self._buffer
+        """What follows one opener. `closed` says that a closer should end it."""
         while True:
-            yield from buffer.space()
-            if self._row.takes_lists and (yield from buffer.accept("[")):
-                yield from LiteralReader(buffer, discard).items("]", self._body)
-            else:
-                yield from self._body()
-            if not closed or not (yield from self._another_follows()):
+            yield from self.read_call_or_list()
+            if not closed or self._attempt.self_closed:
+                break
+            after_strays = yield from self._drop_strays()
+            if not (yield from self._another_follows()):
+                yield from self._closer(after_strays)
                 break
             self._hand_over()
-        if closed and not self._attempt.self_closed:
-            yield from self._closer()
         self._hand_over()
+
+    def _list(self) -> Reading[None]:
+        """The calls of a list whose opening bracket is read."""
+        attempt, buffer = self._attempt, self._buffer
+        while True:
+            yield from buffer.space()
+            if (yield from buffer.accept("]")):
+                return
+            yield from self._body()
+            while (yield from strays.take_bracket(attempt, ("}", ")"))):
+                attempt.repair_last_call(strays.STRAY, buffer.position - 1)
+            yield from buffer.space()
+            if (yield from buffer.accept(",")) or (yield from buffer.peek()) == "]":
+                continue
+            if not (yield from buffer.sees(self._markers.call_close)):
+                raise Malformed("a comma or a closing bracket is missing")
+            attempt.repair_last_call("the list's closing bracket is missing", buffer.position)
+            return
 
     def _body(self) -> Reading[None]:
         """Reads one call, in the row's format that its first character points to."""
@@ -108,6 +171,12 @@ class Frame:
         fitting = [format for format in formats if format.first_character == first]
         named_first = [format for format in formats if not format.first_character]
         yield from (fitting or named_first or formats)[0].read(self._attempt)
+
+    def _drop_strays(self) -> Reading[bool]:
+        start = self._buffer.position
+        if found := (yield from strays.take_inside(self._attempt)):
+            self._attempt.repair_last_call(strays.STRAY, start)
+        return found
 
     def _another_follows(self) -> Reading[bool]:
         """Whether the same wrapper holds a further call; if so, reads up to it."""
@@ -121,32 +190,47 @@ class Frame:
         buffer.seek(start)
         return False
 
-    def _closer(self) -> Reading[None]:
+    def _closer(self, after_strays: bool) -> Reading[None]:
         attempt, buffer, row = self._attempt, self._buffer, self._row
         if (yield from buffer.take_after_space(self._markers.call_close)):
             return
         start = buffer.position
         new_line = "\n" in (yield from buffer.space())
-        is_whole = all(format.ends_with_bracket for format in row.formats)
+        # Prose may follow brackets that have closed, but not a name that could still go on.
+        is_whole = not after_strays and all(format.ends_with_bracket for format in row.formats)
         if not (
             (yield from attempt.stops_naturally())
             or (yield from buffer.sees(self._markers.structure_or_header))
-            # Prose may follow brackets that have closed, but not a name that could still go on.
             or (new_line and is_whole and (yield from buffer.peek()).isalpha())
         ):
             raise Malformed("the call never closes")
         buffer.seek(start)
         # A closer that is also a stop token is hidden by the server, not left out by the model.
-        if attempt.finished and set(row.call_close).isdisjoint(row.stops):
-            attempt.finished[-1].repairs.append("the call's closer is missing")
+        if set(row.call_close).isdisjoint(row.stops):
+            attempt.repair_last_call("the call's closer is missing", start)
 
     def _hand_over(self) -> None:
         attempt = self._attempt
-        calls = attempt.finished
-        if not calls:
-            raise Malformed("the list holds no call")
-        if any(call.repairs and call.name not in attempt.tools for call in calls):
-            raise Malformed("repaired markup names no offered tool")
-        attempt.finished, attempt.self_closed = [], False
-        calls[-1].end = attempt.call.start = self._buffer.position
+        if attempt.finished:
+            attempt.finished[-1].end = self._buffer.position
+        calls = checked_calls(attempt)
+        attempt.self_closed, attempt.call.start = False, self._buffer.position
         self._deliver(calls)
+
+
+def checked_calls(attempt: Attempt) -> list[Call]:
+    """Takes the attempt's finished calls, if they may go out."""
+    calls, tools = attempt.finished, attempt.tools
+    if not calls:
+        raise Malformed("the list holds no call")
+    excluded = [call for call in calls if tools.is_excluded(call.name)]
+    if len(excluded) == len(calls):
+        attempt.opener_end = attempt.buffer.position  # markup in its arguments is not read again
+        raise Malformed(EXCLUDED, calls[0].name_at)
+    for call in excluded:
+        call.markup = attempt.buffer.slice(call.start, call.end)
+    for call in calls:
+        if call.repairs and not (call.name in tools or call.markup):
+            raise Malformed("repaired markup names no offered tool", call.name_at)
+    attempt.finished = []
+    return calls

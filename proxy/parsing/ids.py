@@ -1,4 +1,8 @@
-"""Call ids, in the form that a row's template needs on the way back."""
+"""Call ids, in the form that a row's template needs when the call comes back in the history.
+
+Most templates take any id. Some refuse all but nine letters or digits. Others print the id where
+the tool's name belongs, so it must be PREFIX.NAME:N, with a number that the history does not hold.
+"""
 
 import hashlib
 import re

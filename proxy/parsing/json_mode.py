@@ -1,4 +1,8 @@
-"""Under a JSON response format, content that begins with a JSON value is cut to that value."""
+"""Under a JSON response format, content that begins with a JSON value is cut to that value.
+
+The client will decode the content, so a code fence around the value or a remark after it would
+break it. The value streams as it is read. Content that turns out not to be JSON is left as it is.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""A row's markers, grouped by where each reader looks for them, and compiled once."""
+"""A row's markers, grouped by where the parser looks for them.
+
+Each group is a `Markers`, which finds the first of its spellings in one search. A row's groups are
+made once and shared by all its replies. A format groups its own markers itself.
+"""
 
 from functools import lru_cache
 
@@ -8,28 +12,53 @@ from proxy.parsing.dialect import Dialect
 CODE_QUOTES = ("`", "~~~")
 
 
+def _openers(row: Dialect) -> tuple[str, ...]:
+    return row.section_open + row.call_open + row.loose_open
+
+
 class Lexicon:
     def __init__(self, row: Dialect) -> None:
-        openers = row.section_open + row.call_open + row.loose_open
+        openers = _openers(row)
         closers = row.call_close + row.section_close
         regions = row.think_open + row.think_close + row.content_open + row.content_close
+        tokens = row.stops + row.drop
+        headers = row.router.message_starts if row.router else ()
+        fallback_openers = [item for form in row.fallbacks for item in _openers(form)]
+        inner = [item for format in row.formats for item in format.closers]
+
         self.opener_spellings = openers
-        self.openers = Markers(openers)
-        self.in_text = Markers(regions, row.stops, row.drop, CODE_QUOTES)
-        self.in_text_with_calls = Markers(regions, row.stops, row.drop, CODE_QUOTES, openers)
-        self.trailing = Markers(row.stops, row.drop, row.content_close)
+        self.own_beginnings = frozenset(openers + (row.section_stems if row.section_open else ()))
+        # All that may begin a call, in the row's own form or in one of its fallbacks.
+        self.beginning_spellings = self.own_beginnings.union(fallback_openers)
+        self.beginnings = Markers(self.beginning_spellings)
+        # Closers that are dropped if a call follows them.
+        self.early_closers = {item for item in closers if item[0] == "<"} - {*regions, *tokens}
+        # Openers that show call markup to be there, whatever follows.
+        self.sure_openers = set(_unless_fences(row.section_open + row.call_open))
+
+        in_text = (*regions, *tokens, *CODE_QUOTES)
+        self.in_text = Markers(in_text)
+        self.in_text_with_openers = Markers(in_text, self.sure_openers)
+        self.in_text_with_calls = Markers(in_text, self.beginning_spellings, self.early_closers)
+        self.trailing = Markers(tokens, row.content_close)
         self.reasoning_ends = Markers(row.think_close, row.content_open)
 
+        self.openers = Markers(openers)
         self.section_open = Markers(row.section_open)
         self.call_open = Markers(row.call_open)
         self.call_close = Markers(row.call_close)
-        self.closers = Markers(closers)
-        # A fence after a call opens the next block of code: it is no doubled closer.
-        self.spare_closers = Markers(item for item in closers if not item.startswith(CODE_QUOTES))
-        self.structure = Markers(openers, closers, regions)
-        headers = row.router.message_starts if row.router else ()
-        self.structure_or_header = Markers(openers, closers, regions, headers)
         self.name_prefix = Markers(row.name_prefix)
+        self.closers = Markers(closers)
+        self.inner_closers = Markers(set(_unless_fences(inner)) - set(closers))
+        self.spare_closers = Markers(_unless_fences([*closers, *inner]))
+        self.in_section = Markers(openers, closers, regions, fallback_openers)
+        self.structure_or_header = Markers(openers, closers, regions, headers)
+        self.meaningful = Markers(openers, closers, regions, headers, tokens, inner)
+
+
+def _unless_fences(markers: tuple[str, ...] | list[str]) -> list[str]:
+    """A fence is as likely to open the next block of code as to be a marker."""
+    return [marker for marker in markers if not marker.startswith(CODE_QUOTES)]
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,8 @@
 """The region machine: text flows to the current region until a marker moves the reply on.
 
+A reply has two regions, reasoning ("think") and content. The machine searches for the row's next
+marker and emits the text before it. Then it decides what the marker means where it stands: it may
+change the region, begin a call, be dropped, or be ordinary text because it is quoted as code.
 docs/parsing.md states the rules that it carries out.
 """
 
@@ -22,6 +25,7 @@ class Machine:
         self._row = row
         self._markers = lexicon(row)
         self._json_mode = options.json_mode
+        self._notes_markup = options.notes_markup and not options.tools
         self._buffer = buffer
         self._output = output
         self._place = Place(row, options.starts_in, buffer, output)
@@ -29,12 +33,12 @@ class Machine:
         self._sought: Markers | None = None  # while it is only looking for the next marker
 
     def run(self) -> Reading[None]:
-        buffer, markers, place = self._buffer, self._markers, self._place
+        buffer, place = self._buffer, self._place
         while True:
             while place.at_boundary:
                 place.at_boundary = False
                 yield from self._boundary()
-            self._sought = markers.in_text_with_calls if self._calls.allowed else markers.in_text
+            self._sought = self._markers_in_text()
             marker = yield from buffer.until(self._sought, place.emit)
             self._sought = None
             if not marker:
@@ -59,17 +63,34 @@ class Machine:
         self._buffer.pass_over(count)
         self._place.quotes.text(last)
 
+    def _markers_in_text(self) -> Markers:
+        if self._calls.allowed:
+            return self._markers.in_text_with_calls
+        return self._markers.in_text_with_openers if self._notes_markup else self._markers.in_text
+
+    def _note_markup(self, start: int) -> None:
+        """One note is enough for a reply, so the search for markup ends here."""
+        if self._notes_markup:
+            self._notes_markup = False
+            self._output.note("markup", "the request has no tools to call", start, start)
+
     def _marker(self, marker: str) -> Reading[None]:
         """`marker` stands unread. Whatever this reads and does not emit is dropped."""
         buffer, row, place = self._buffer, self._row, self._place
         if marker in row.stops + row.drop + row.content_close and (yield from place.reply_ends()):
             return
-        if marker in CODE_QUOTES or (yield from place.in_code_span()):
+        if not self._calls.allowed and marker in self._markers.sure_openers:
+            if not (place.is_fenced or place.quotes.at_span_start):
+                self._note_markup(buffer.position)
             yield from place.emit_marker(marker)
-        elif marker in self._markers.opener_spellings:
+        elif marker in CODE_QUOTES or (yield from place.in_code_span()):
+            yield from place.emit_marker(marker)
+        elif marker in self._markers.beginning_spellings:
             yield from self._calls.read(marker)
         elif place.is_fenced and not (yield from self._closes_message(marker)):
             yield from place.emit_marker(marker)
+        elif marker in self._markers.early_closers:
+            yield from self._calls.read_after_closer(marker)
         elif marker in row.think_open and place.quotes.at_line_start:
             buffer.skip(marker)
             place.enter("think")
@@ -108,6 +129,8 @@ class Machine:
             yield from self._message(row.router)
         elif may_be_bare and (yield from self._sees_bracket()):
             yield from self._calls.read("")
+        elif place.region == "content" and "content" not in begun and not self._json_mode:
+            yield from self._calls.read_whole_content()
         answer_begins = place.region == "content" and "content" not in begun
         if self._json_mode and answer_begins and not place.at_boundary:
             yield from place.emit_leading_space()
@@ -131,4 +154,5 @@ class Machine:
         elif self._calls.allowed:
             yield from self._calls.read_addressed(router, header.recipient)
         else:
+            self._note_markup(buffer.released)
             place.emit_up_to(buffer.position)

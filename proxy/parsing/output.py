@@ -1,46 +1,90 @@
-"""Turns the machine's decisions into events: trims each region, and sends calls whole or live."""
+"""Turns the machine's decisions into events.
+
+Text is trimmed on the way: blank space at a region's start is dropped, and blank space after its
+last word is held until more text shows that it is not the end. A call goes out whole, or, when the
+client wants arguments streamed, goes "live": its name is sent early and its arguments as they come.
+"""
 
 import io
 import json
+from collections import Counter
 from typing import Any
 
 from proxy.parsing.dialect import Dialect, Region
-from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Note, Text
+from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Note, NoteKind, Text
 from proxy.parsing.ids import CallIds
 from proxy.parsing.options import Options
+from proxy.parsing.tools import Tools
+from proxy.schema.validation import fits
+
+MAX_HELD = 16 * 2**20  # characters
+EXCLUDED = "the request does not allow this tool"
+_MOST_DECODED_ITEMS = 50_000  # decoded, a small item takes twenty times the memory of its text
 
 
 class Call:
     """A call being read. Readers write the inside of its arguments; only `Output` closes them."""
 
     def __init__(self, start: int) -> None:
-        self.start = self.end = start
+        self.start = self.end = self.name_at = start
         self.name = ""
         self.number: int | None = None
-        self.repairs: list[str] = []
+        self.repairs: dict[str, int] = {}  # each reason, and the offset where it first applied
+        self.places: dict[str, int] = {}  # the offsets of the arguments' values
         self.live = False  # its name and arguments so far have gone out
         self.inside = io.StringIO()
+        self.markup = ""  # kept only for a call that must go back as text
 
-    def meaning(self) -> tuple[str, Any]:
-        return self.name, json.loads(f"{{{self.inside.getvalue()}}}", parse_int=_digits)
+    def arguments(self) -> dict[str, Any] | None:
+        """The decoded arguments, or None if they are too large to decode cheaply."""
+        inside = self.inside.getvalue()
+        if sum(map(inside.count, ",[{")) > _MOST_DECODED_ITEMS:
+            return None
+        try:
+            decoded: dict[str, Any] = json.loads(f"{{{inside}}}")
+        except ValueError:  # an integer with more digits than Python converts
+            return None
+        return decoded
+
+    def meaning(self) -> tuple[str, str]:
+        """Equal for calls that differ only in spacing or in the order of keys."""
+        arguments = self.arguments()
+        if arguments is None:
+            return self.name, self.inside.getvalue()
+        return self.name, json.dumps(arguments, sort_keys=True)
 
 
-def _digits(text: str) -> list[str]:
-    """Compares like the integer, without Python's limit on its length."""
-    return [text]
+class _Space:
+    """Blank space after a region's last word."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.size = 0
+        self.text = io.StringIO()
 
 
 class Output:
     def __init__(self, row: Dialect, options: Options) -> None:
-        self.events: list[Event] = []
+        self.tools = Tools(options.tools, options.excluded_tools)
         self.calls_sent = 0
         self.content_is_over = False
         self.begun: set[Region] = set()
+        self._events: list[Event] = []
         self._options = options
         self._ids = CallIds(row, options.used_ids)
-        self._space: dict[Region, tuple[int, list[str]]] = {}  # held, in case the region ends
-        self._echoes: list[tuple[str, Any]] = []
+        self._space: dict[Region, _Space] = {}
+        self._echoes: Counter[tuple[str, str]] = Counter()
         self._live: Call | None = None
+        self._streamed: list[str] = []  # the live call's newest pieces, which make one event
+
+    def take_events(self) -> list[Event]:
+        if self._streamed:
+            self._flush_streamed()
+        events, self._events = self._events, []
+        return events
+
+    def note(self, kind: NoteKind, reason: str, start: int, at: int) -> None:
+        self._events.append(Note(kind, reason, start, at))
 
     def text(self, region: Region, text: str, start: int) -> None:
         if self.content_is_over and region == "content":
@@ -53,16 +97,24 @@ class Output:
         body = text.rstrip()
         trailing, trailing_start = text[len(body) :], start + len(body)
         if body:
-            if region in self._space:
-                space_start, pieces = self._space.pop(region)
-                space = "".join(pieces)
-                if space_start + len(space) == start:
-                    body, start = space + body, space_start
-                else:
-                    self.events.append(Text(region, space, -1))
-            self.events.append(Text(region, body, start))
+            if space := self._space.pop(region, None):
+                held = space.text.getvalue()
+                if space.start + len(held) == start:
+                    body, start = held + body, space.start
+                elif held:
+                    self._events.append(Text(region, held, -1))
+            self._events.append(Text(region, body, start))
         if trailing:
-            self._space.setdefault(region, (trailing_start, []))[1].append(trailing)
+            self._hold_space(region, trailing, trailing_start)
+
+    def _hold_space(self, region: Region, text: str, start: int) -> None:
+        if region not in self._space:
+            self._space[region] = _Space(start)
+        space = self._space[region]
+        space.size += space.text.write(text)
+        if space.size > MAX_HELD:  # from here on, this run of blank space is not trimmed
+            self._events.append(Text(region, space.text.getvalue(), -1))
+            space.text = io.StringIO()
 
     def flows(self, region: Region) -> bool:
         """Whether the region's text now goes out as it comes."""
@@ -74,37 +126,72 @@ class Output:
             self._start(call, "")
             call.live, self._live = True, call
 
+    def stream(self, text: str) -> None:
+        """The next piece of the live call's arguments."""
+        if text:
+            self._streamed.append(text)
+
     def send(self, calls: list[Call], *, may_echo: bool = False) -> None:
         """With `may_echo`, one later copy of each call is taken for the same call."""
         for call in calls:
             if call.live:
-                self.events.append(Arguments("}"))
+                self.stream("}")
+                self._flush_streamed()
                 self._live = None
+                self._end(call)
+            elif call.markup:
+                self.note("rejected", EXCLUDED, call.start, call.name_at)
+                self.text("content", call.markup, call.start)
             elif self._echoes and (meaning := call.meaning()) in self._echoes:
-                self._echoes.remove(meaning)
-                continue
+                self._echoes[meaning] -= 1
+                if not self._echoes[meaning]:
+                    del self._echoes[meaning]
             elif self._is_full:
-                self.events.append(Note("rejected", "the client asked for one call", call.start))
-                continue
+                self.note("rejected", "the client asked for one call", call.start, call.start)
             else:
                 self._start(call, "}")
-            self.events.append(CallEnd(True, call.start, call.end))
-            self.events += [Note("repair", reason, call.start) for reason in call.repairs]
+                self._end(call)
         if may_echo:
-            self._echoes += [call.meaning() for call in calls]
+            self._echoes.update(call.meaning() for call in calls)
 
     def break_off(self, end: int) -> Call | None:
         """Leave the live call, if there is one, as invalid JSON."""
         call, self._live = self._live, None
         if call:
-            self.events.append(CallEnd(False, call.start, end))
+            self._flush_streamed()
+            self._events.append(CallEnd(False, call.start, end))
         return call
 
     @property
     def _is_full(self) -> bool:
         return self._options.one_call and self.calls_sent > 0
 
+    def _flush_streamed(self) -> None:
+        if self._streamed:
+            self._events.append(Arguments("".join(self._streamed)))
+            self._streamed.clear()
+
     def _start(self, call: Call, closer: str) -> None:
         self.calls_sent += 1
-        self.events.append(CallStart(self._ids.new(call.name, call.number), call.name))
-        self.events.append(Arguments("{" + call.inside.getvalue() + closer))
+        self._events.append(CallStart(self._ids.new(call.name, call.number), call.name))
+        self._events.append(Arguments("{" + call.inside.getvalue() + closer))
+
+    def _end(self, call: Call) -> None:
+        self._events.append(CallEnd(True, call.start, call.end))
+        for reason, at in call.repairs.items():
+            self.note("repair", reason, call.start, at)
+        if call.name not in self.tools:
+            self.note("unoffered", "the request offers no such tool", call.start, call.name_at)
+        elif (fault := self._misfit(call)) is not None:
+            self.note("misfit", "the arguments do not fit the tool's schema", call.start, fault)
+
+    def _misfit(self, call: Call) -> int | None:
+        """If the arguments break the schema: the offset of the value at fault, or of the name."""
+        schema = self.tools.schema(call.name)
+        arguments = call.arguments() if schema else None
+        if schema is None or arguments is None or fits(schema, arguments):
+            return None
+        for key, at in call.places.items():
+            if key in schema.keys and not fits(schema.property(key), arguments[key]):
+                return at
+        return next((at for key, at in call.places.items() if key not in schema.keys), call.name_at)

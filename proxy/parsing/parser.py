@@ -1,8 +1,12 @@
-"""The one parser: `feed` it raw text, then `finish` it. Each returns events.
+"""The one parser: `feed` it raw text as it arrives, then `finish` it. Each returns events.
 
-machine.py moves between regions, calls.py decides what is a call, frame.py reads the markup around
-calls, the row's format reads their arguments, and output.py makes the events. All pull text from
-buffer.py.
+    parser = Parser(row, Options(tools={"read_file": schema}))
+    events = parser.feed("Let me lo") + parser.feed("ok.") + parser.finish("stop")
+
+Inside, one generator reads the reply from start to end, and pauses whenever buffer.py runs out of
+text. machine.py moves between reasoning and content, calls.py decides what counts as a call,
+frame.py reads the markup around calls, the row's format reads their names and arguments, and
+output.py makes the events.
 """
 
 import logging
@@ -11,12 +15,11 @@ from collections.abc import Callable
 
 from proxy.parsing.buffer import Buffer
 from proxy.parsing.dialect import Dialect, Region
-from proxy.parsing.events import Ending, Event, Note
+from proxy.parsing.events import Ending, Event
 from proxy.parsing.machine import Machine
 from proxy.parsing.options import Options
-from proxy.parsing.output import Output
+from proxy.parsing.output import MAX_HELD, Output
 
-MAX_HELD = 16 * 2**20  # characters
 _STEP = 2**16
 
 log = logging.getLogger("chatsieve")
@@ -83,12 +86,11 @@ class Parser:
             output.text("content", buffer.slice(start, buffer.size), start)
             buffer.seek(buffer.size)
             buffer.release()
-        events, output.events = output.events, []
-        return events
+        return output.take_events()
 
     def _give_up(self, reason: str) -> None:
         self._steps.close()
         self._gave_up = True
         self._output.content_is_over = False
         self._output.break_off(self._buffer.position)
-        self._output.events.append(Note("rejected", reason, self._buffer.released))
+        self._output.note("rejected", reason, self._buffer.released, self._buffer.position)

@@ -1,4 +1,9 @@
-"""Where the reply stands (its region, and any code quote), and sending text on from there."""
+"""Where the reply stands, and emitting text from there.
+
+The place is the current region, and any Markdown code that is open in it. Every character that is
+not markup goes out through here, so that the place can follow the backticks: a marker that the
+model quotes as code, such as `<plan>`, is only text.
+"""
 
 import re
 

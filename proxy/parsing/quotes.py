@@ -1,4 +1,9 @@
-"""Where the text stands in Markdown: at a line's start, in a code span, in a fence."""
+"""Where the text stands in Markdown: at a line's start, in a code span, or in a fence.
+
+A span is code between backticks on one line. A fence is a block of code between lines that begin
+with three or more backticks or tildes. `Quotes` is told of all text as it goes out, and keeps only
+what it needs to answer for the next character.
+"""
 
 _BEFORE_A_SPAN = "([{\"'*_"
 

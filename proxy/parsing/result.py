@@ -1,4 +1,7 @@
-"""A reply put together from its events."""
+"""A whole reply put together from its events, for callers that do not stream.
+
+`assemble` gives what the client gets. `regions_of` shows what became of each part of the raw text.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -77,13 +77,12 @@ class Sampler:
     def __init__(self, grammar, alphabet=ALPHABET):
         self._alphabet = alphabet
         self._rules = read_rules(grammar)
-        self._least = dict.fromkeys(self._rules, math.inf)
-        while shorter := {
-            name: steps
-            for name, node in self._rules.items()
-            if (steps := self._steps(node)) < self._least[name]
-        }:
-            self._least |= shorter
+        self._least = dict.fromkeys(self._rules, math.inf)  # the fewest steps for each rule
+        before = None
+        while before != self._least:
+            before = dict(self._least)
+            for name, node in self._rules.items():
+                self._least[name] = self._steps(node)
 
     def sample(self, random, budget=400, start="root"):
         assert self._least[start] < math.inf, f"{start} never ends"
@@ -100,8 +99,9 @@ class Sampler:
             elif kind == "all":
                 stack += reversed(content)
             elif kind == "either":
-                finite = [option for option in content if self._steps(option) < math.inf]
-                stack.append(random.choice(finite) if budget > 0 else min(finite, key=self._steps))
+                option = random.choice(content)
+                is_free = budget > 0 and self._steps(option) < math.inf
+                stack.append(option if is_free else min(content, key=self._steps))
             else:
                 count, most = bounds
                 may_go_on = budget > 0 and self._steps(content) < math.inf

@@ -39,6 +39,7 @@ def options_of(case):
     return {
         "starts_in": case["starts_in"],
         "tools": {} if request.get("tool_choice") == "none" else tools_of(case.get("tools")),
+        "one_call": request.get("parallel_tool_calls") is False,
         "json_mode": "response_format" in request,
     }
 

@@ -87,6 +87,7 @@ def test_text_without_markup_only_loses_its_outer_space(row, text, options):
 def values(row):
     """Values that the format can tell apart: raw text cannot hold the tags that would end it."""
     ends = flat(row).value_close + flat(row).key_open + flat(row).raw_quote
+    ends += flat(row).loose_value_close
     pieces = st.sampled_from(markers_of(row) + SCRAPS) | st.text(max_size=5)
     texts = st.lists(pieces, max_size=8).map("".join)
     texts = texts.filter(lambda text: not any(end in text for end in ends))

@@ -12,14 +12,16 @@ from typing import Any
 
 from proxy.formats.body import Body
 from proxy.parsing.attempt import Attempt
-from proxy.parsing.buffer import Reading, discard
+from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.values import JsonReader, Malformed
+from proxy.parsing.values import TRAILING_COMMA, Malformed
 from proxy.schema.gbnf import Grammar, text
-from proxy.schema.tool_schema import ToolSchema
 
 _MAX_NESTING = 3
-_ENVELOPE_KEYS = ("type", "id")  # what a model copies from OpenAI's own form of a call
+_MOST_PUT_ASIDE = 10_000
+_QUOTES = ('"', "'")
+_ENDS_A_WRAPPER = Markers(["]", "</", "```"])
+_ENVELOPE_KEYS = ("type", "id", "tool_call_id")  # what a model copies from an API's form of a call
 
 
 @dataclass(frozen=True)
@@ -61,38 +63,81 @@ class _CallObject:
         self._nesting = nesting
         self._is_wrapper = False
         self._has_arguments = False
+        self._early_arguments: tuple[str, int] | None = None
         self._name_key = ""
         self._put_aside: dict[str, str] = {}  # values as JSON text
+        self._places: dict[str, int] = {}  # where each of those began
 
     def read(self) -> Reading[None]:
-        if self._nesting > _MAX_NESTING or not (yield from self._buffer.accept("{")):
+        attempt, buffer = self._attempt, self._buffer
+        if self._nesting > _MAX_NESTING or not (yield from buffer.accept("{")):
             raise Malformed("no JSON object follows the opener")
-        yield from JsonReader(self._buffer, discard).items("}", self._member)
-        if not self._is_wrapper:
-            self._settle_name()
-            if not self._has_arguments:
-                self._settle_arguments()
-            self._attempt.end_call()
+        yield from self._members()
+        if self._is_wrapper:
+            return
+        self._settle_name()
+        if not self._has_arguments:
+            self._settle_arguments()
+        elif not all(map(self._is_known, self._put_aside)) and (yield from buffer.peek()) == "}":
+            # That brace is not surplus. An earlier one was, and it cut the arguments short.
+            raise Malformed("the arguments close too early")
+        attempt.end_call()
+
+    def _members(self) -> Reading[None]:
+        buffer = self._buffer
+        comma_at = None
+        while True:
+            yield from buffer.space()
+            if (yield from buffer.accept("}")):
+                return self._repair(TRAILING_COMMA, comma_at) if comma_at else None
+            yield from self._member()
+            yield from buffer.space()
+            comma_at = buffer.position
+            if not (yield from buffer.accept(",")):
+                break
+        if (yield from buffer.accept("}")):
+            return None
+        if not (self._arguments_are_closed and (yield from self._call_ends())):
+            raise Malformed("a comma or a closing bracket is missing")
+        return self._repair("the call's outer brace is missing", buffer.position)
+
+    @property
+    def _arguments_are_closed(self) -> bool:
+        if self._has_arguments or self._is_wrapper:
+            return True
+        return any(self._holds_arguments(key) for key in self._put_aside)
+
+    def _call_ends(self) -> Reading[bool]:
+        """Whether the model has ended the call, its list or its reply here. Reads nothing."""
+        attempt, buffer = self._attempt, self._buffer
+        return bool(
+            (yield from buffer.sees(attempt.markers.structure_or_header))
+            or (yield from buffer.sees(_ENDS_A_WRAPPER))
+            or (yield from attempt.stops_naturally())
+        )
+
+    def _repair(self, reason: str, at: int) -> None:
+        (self._attempt.repair_last_call if self._is_wrapper else self._attempt.repair)(reason, at)
 
     def _member(self) -> Reading[None]:
-        fields = self._fields
+        fields, start = self._fields, self._buffer.position
         key = yield from self._key()
         first = yield from self._buffer.peek()
         if self._has_arguments and (fields.name_is_key or key in fields.args_keys):
-            raise Malformed("the arguments are given twice")
+            raise Malformed("the arguments are given twice", start)
         if fields.name_is_key:
-            self._attempt.set_name(key)
+            self._attempt.set_name(key, start)
             yield from self._arguments()
         elif first == "{" and self._holds_arguments(key):
             yield from self._arguments()
         elif key in fields.nest_keys and first in ("{", "[") and not self._attempt.call.name:
             yield from self._nested_calls()
         else:
-            yield from self._other_member(key)
+            yield from self._other_member(key, first)
 
     def _key(self) -> Reading[str]:
         """Reads a key and its colon, up to the value."""
-        if (yield from self._buffer.peek()) != '"':
+        if (yield from self._buffer.peek()) not in _QUOTES:
             raise Malformed("a key is not a JSON string")
         key: str = json.loads((yield from self._attempt.read_json()))
         yield from self._buffer.space()
@@ -103,23 +148,38 @@ class _CallObject:
 
     def _arguments(self) -> Reading[None]:
         self._has_arguments = True
-        return self._attempt.read_json_arguments()
+        if self._attempt.call.name:
+            yield from self._attempt.read_json_arguments()
+        else:  # their types depend on the tool, which is not known yet
+            start = self._buffer.position
+            self._early_arguments = (yield from self._attempt.read_json()), start
 
     def _nested_calls(self) -> Reading[None]:
-        def nested() -> Reading[None]:
-            return _CallObject(self._fields, self._attempt, self._nesting + 1).read()
+        buffer, self._is_wrapper = self._buffer, True
+        is_list = yield from buffer.accept("[")
+        while True:
+            yield from buffer.space()
+            if is_list and (yield from buffer.accept("]")):
+                return
+            yield from _CallObject(self._fields, self._attempt, self._nesting + 1).read()
+            if not is_list:
+                return
+            yield from buffer.space()
+            if not (yield from buffer.accept(",")) and (yield from buffer.peek()) != "]":
+                raise Malformed("a comma or a closing bracket is missing")
 
-        self._is_wrapper = True
-        if (yield from self._buffer.accept("[")):
-            yield from JsonReader(self._buffer, discard).items("]", nested)
-        else:
-            yield from nested()
+    def _is_known(self, key: str) -> bool:
+        return key in self._fields.name_keys + self._fields.args_keys + _ENVELOPE_KEYS
 
-    def _other_member(self, key: str) -> Reading[None]:
+    def _other_member(self, key: str, first: str) -> Reading[None]:
         attempt, fields = self._attempt, self._fields
-        is_known = key in fields.name_keys + fields.args_keys + _ENVELOPE_KEYS
-        if attempt.ambiguous and not (is_known or fields.flat_arguments):
+        # An answer in JSON is let go at the first member that no call would have.
+        could_be_a_call = self._is_known(key) and first not in ("{", "[")
+        if attempt.ambiguous and not (could_be_a_call or fields.flat_arguments):
             raise Malformed("the object has keys that no call has")
+        if len(self._put_aside) >= _MOST_PUT_ASIDE:
+            raise Malformed(f"the call has more than {_MOST_PUT_ASIDE} keys")
+        self._places[key] = self._buffer.position
         self._put_aside[key] = yield from attempt.read_json()
         if key in fields.name_keys:
             # With flat arguments, an unknown name may be an argument that is called "name".
@@ -131,7 +191,7 @@ class _CallObject:
             return
         name = json.loads(written)
         if name in self._attempt.tools or not only_offered:
-            self._attempt.set_name(name)
+            self._attempt.set_name(name, self._places[key])
             self._name_key = key
 
     def _settle_name(self) -> None:
@@ -139,6 +199,8 @@ class _CallObject:
             self._try_name(key, only_offered=False)
         if not self._attempt.call.name:
             raise Malformed("the call has no name")
+        if self._early_arguments:
+            self._attempt.write_json_arguments(*self._early_arguments)
 
     def _settle_arguments(self) -> None:
         """No object stood under an arguments key, so they are among what was put aside."""
@@ -146,25 +208,26 @@ class _CallObject:
         rest = {key: value for key, value in self._put_aside.items() if key != self._name_key}
         for key in rest:
             if self._holds_arguments(key):
-                attempt.write_json_arguments(rest[key])
+                attempt.write_json_arguments(rest[key], self._places[key])
                 return
-        declared = ToolSchema(attempt.tools.get(attempt.call.name)).properties
+        declared = attempt.tools.declared_keys(attempt.call.name)
         if rest.get("type") == '"function"' and "type" not in declared:
             rest = {key: rest[key] for key in rest if key not in _ENVELOPE_KEYS}
+        if attempt.is_foreign and declared and not (rest and self._fields.flat_arguments):
+            raise Malformed("the object only mentions a tool")
         if self._fields.flat_arguments:
             pairs = (f"{json.dumps(key, ensure_ascii=False)}: {rest[key]}" for key in rest)
-            attempt.write(", ".join(pairs))
+            attempt.write_json_arguments("{" + ", ".join(pairs) + "}", attempt.call.start)
         elif not rest.keys() <= set(_ENVELOPE_KEYS):
             raise Malformed("the call has no arguments key")
 
     def _holds_arguments(self, key: str) -> bool:
-        attempt, fields = self._attempt, self._fields
+        fields, schema = self._fields, self._attempt.schema
         if key not in fields.args_keys:
             return False
         if not fields.flat_arguments or key == fields.args_keys[0]:
             return True
         # In a flat call, "input" may be one of the tool's own parameters.
-        schema = ToolSchema(attempt.tools.get(attempt.call.name))
-        if key not in schema.properties:
+        if schema is None or key not in schema.keys:
             return True
-        return key not in self._put_aside and "object" not in schema.kinds(key)
+        return key not in self._put_aside and "object" not in schema.property(key).kinds

@@ -14,11 +14,13 @@ from proxy.formats.rules import ANY_KEY, COMMA, raw_text
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.values import LiteralReader, Malformed
+from proxy.parsing.literals import LiteralReader
+from proxy.parsing.values import Malformed
 from proxy.schema.gbnf import Grammar, any_text, either, text
 from proxy.schema.tool_schema import ToolSchema
 
-_SINGLE_QUOTED = r""""'" ([^'\\\n] | "\\" [^\n])* "'" """.strip()
+_CLOSERS = {"(": ")", "{": "}"}
+_SINGLE_QUOTED = r""""'" ([^'\\\n] | "\\" (["'\\nrt] | "u" [0-9a-fA-F]{4}))* "'" """.strip()
 _ENTRY = '(quoted | [a-zA-Z0-9_] [a-zA-Z0-9_ .\\u002d]{0,63}) ":" gap literal'
 _LITERAL = (
     'quoted | number | "true" | "false" | "null" | "True" | "False" | "None"'
@@ -40,12 +42,25 @@ class LiteralCall(Body):
         attempt.ambiguous |= attempt.row.formats[0] is not self
         yield from attempt.read_name()
         yield from buffer.space()
-        if not (yield from buffer.accept(self.brackets[0])):
+        opener = yield from buffer.peek()
+        if opener not in _CLOSERS:
             raise Malformed("no arguments follow the name")
-        attempt.begin_arguments()
-        reader = LiteralReader(buffer, attempt.write, any_of(self.raw_quote))
-        yield from reader.members(self.brackets[1])
+        if opener != self.brackets[0]:
+            attempt.repair("the arguments are in the wrong sort of brackets")
+        buffer.skip(opener)
+        if opener == "(" and (yield from buffer.accept("{")):
+            attempt.repair("the arguments are in two pairs of brackets")
+            yield from self._read_arguments(attempt, "}")
+            if not (yield from buffer.take_after_space(any_of((")",)))):
+                raise Malformed("a comma or a closing bracket is missing")
+        else:
+            yield from self._read_arguments(attempt, _CLOSERS[opener])
         attempt.end_call()
+
+    def _read_arguments(self, attempt: Attempt, closer: str) -> Reading[None]:
+        ends = attempt.markers.opener_spellings + attempt.row.call_close
+        reader = LiteralReader(attempt.buffer, attempt.write, attempt.repair, self.raw_quote, ends)
+        return attempt.read_members(reader, closer)
 
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         buffer, start = attempt.buffer, attempt.buffer.position

@@ -96,6 +96,19 @@ def test_a_row_that_misreads_nested_values_is_not_accepted():
     assert not detect(template(calls)).reads_calls
 
 
+def test_blank_space_that_a_template_leaks_does_not_count():
+    source = template(CALLS["object"]).replace("<turn>assistant", "  <turn>assistant\n")
+    assert detect(source).row.call_open == ("<call>",)
+
+
+def test_pages_of_instructions_after_the_question_change_nothing():
+    source = template(CALLS["object"], "switched")
+    wordy = source.replace(
+        "{{ m.content }}", "{{ m.content }}{{ ' Be <good>.' * 9999 * loop.first }}"
+    )
+    assert detect(wordy).row == detect(source).row
+
+
 HERMES = each(f"<tool_call>\n{OBJECT}\n</tool_call>")
 
 

@@ -34,7 +34,7 @@ _ARGUMENTS = json.dumps(PLAIN.arguments)
 
 def example_calls(turns: Turns) -> list[str]:
     """The plain call, as each example in the instruction would have it written."""
-    text = turns.whole("prompt").rpartition(probes.ASKED)[0] + "\n" + turns["prompt"]
+    text = turns.whole("prompt")
     finders = (_json_examples, _named_examples, _examples_in_words)
     examples = (example for finder in finders for example in finder(text))
     return [example for example, _ in zip(examples, range(_MOST_EXAMPLES), strict=False)]

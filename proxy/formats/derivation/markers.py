@@ -17,6 +17,7 @@ _TOKEN = re.compile(
 )
 _BETWEEN_TAGS = re.compile(r">(?=<)")  # also of tags that a name or a key has cut in two
 _SPACE = re.compile(r"\s+")
+_PRINTED = re.compile(r"\S")
 _WORD = re.compile(r"\w")
 
 
@@ -61,14 +62,22 @@ def last(text: str) -> str:
 
 
 def shared_start(one: str, other: str) -> int:
-    """The length of the markers with which both texts begin."""
-    size = _same_length(one, other)
-    if size == min(len(one), len(other)):
-        return size
-    # A token that stands alone in one text is a marker, though a word touches it in the other.
-    ours, theirs = cuts(one), cuts(other)
-    places = (ours & theirs) | {at for at in ours ^ theirs if not _WORD.match(one, at - 1)}
-    return max(place for place in places if place <= size)
+    """Where in `one` the markers end with which both texts begin. Blank space does not count."""
+    places = [(0, 0)]
+    for ours, theirs in zip(_PRINTED.finditer(one), _PRINTED.finditer(other), strict=False):
+        if ours[0] != theirs[0]:
+            break
+        places.append((ours.end(), theirs.end()))
+    else:
+        return places[-1][0]
+    our_cuts, their_cuts = cuts(one), cuts(other)
+
+    def is_cut(at: int, there: int) -> bool:
+        # A token that stands alone in one text is a marker, though a word touches it in the other.
+        votes = (at in our_cuts) + (there in their_cuts)
+        return votes == 2 or (votes == 1 and not _WORD.match(one, at - 1))
+
+    return next(at for at, there in reversed(places) if is_cut(at, there))
 
 
 def shared_end(one: str, other: str) -> int:

@@ -107,7 +107,9 @@ def _content(turns: Turns, reasoning: list[str]) -> Json:
 def _stops(turns: Turns, content_close: list[str]) -> list[str]:
     ending = markers.split(markers.without_leading(turns.ending, content_close))
     ending = [stop_in(marker) for marker in ending[:_MOST_ENDING_MARKERS]]
-    size = ending.index(turns.eos_token) if turns.eos_token in ending else 1
+    # Closers may come before the stop token, which often ends the user's turn too.
+    likely = (turns.eos_token, markers.first(turns["prompt"]))
+    size = next((ending.index(stop) + 1 for stop in likely if stop and stop in ending), 1)
     return list(dict.fromkeys(filter(None, [*ending[:size], turns.eos_token])))
 
 

@@ -5,11 +5,13 @@ that the generation prompt has too, and it ends with the header of the message a
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from proxy.formats.derivation import markers, probes
 from proxy.formats.derivation.probes import Call
 
+_LONGEST_HEADER = 400
 _LONGEST_ENDING = 400  # some templates list all the tools again before the next message
 
 _CALLS = {
@@ -34,7 +36,10 @@ class Turns:
         self.source = source
         self.eos_token = eos_token.strip()
         self._renderings = renderings
-        self._turns = {probe: _turn(text or "") for probe, text in renderings.items()}
+        self._turns = _without_shared_preamble(
+            {probe: _turn(text or "") for probe, text in renderings.items()}
+        )
+        self.reply = cache(self._reply)
         for plain, reasoned in (("answer", "reasoned_answer"), ("one_call", "reasoned_call")):
             if self.was_refused(plain):  # a template may insist on reasoning in every turn
                 self._turns[plain] = self[reasoned].replace(probes.THOUGHT, "")
@@ -68,11 +73,11 @@ class Turns:
         """What follows the text of an answer."""
         return self["answer"].partition(probes.ANSWER)[2][:_LONGEST_ENDING]
 
-    def reply(self, probe: str) -> Reply:
+    def _reply(self, probe: str) -> Reply:
         turn = self[probe]
-        size, prompt = max((markers.shared_start(item, turn), item) for item in self._prompts)
+        size, prompt = max((markers.shared_start(turn, item), item) for item in self._prompts)
         # A template may put a last instruction before the generation prompt, and not in history.
-        role = markers.last(prompt[size:])
+        role = markers.last(prompt[markers.shared_start(prompt, turn) :])
         if role and turn.startswith(role, size):
             size += len(role)
         return Reply(turn[:size], turn[size:], _CALLS.get(probe, ()))
@@ -92,6 +97,12 @@ class Turns:
         made_up = f"{probes.ASKED}{header}{text}{self.ending}"
         kept = {name: item for name, item in self._renderings.items() if name not in _CALLS}
         return Turns(kept | {probe: made_up}, self.source, self.eos_token)
+
+
+def _without_shared_preamble(turns: dict[str, str]) -> dict[str, str]:
+    """Some templates put pages of instructions after the question. Only their end matters."""
+    preamble = turns.get("prompt", "")[:-_LONGEST_HEADER]
+    return {probe: turn.removeprefix(preamble) for probe, turn in turns.items()}
 
 
 def _turn(rendering: str) -> str:

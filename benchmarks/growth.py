@@ -5,12 +5,10 @@ from statistics import median
 
 from benchmarks import harness
 from benchmarks.servers import event
-from proxy.apis.chat.choice import Style
-from proxy.apis.chat.reply import ChatReply
-from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.parsing.options import Options
 from tests.support.formats import flat, write_call
 from tests.support.parse import TABLE
+from tests.support.replies import as_chat
 
 SMALL, LARGE = 100_000, 1_000_000
 ROWS = {"json-object": "hermes", "name-json": "kimi-k2", "tagged": "glm", "literal": "gemma4"}
@@ -40,8 +38,7 @@ def units(row):
 
 def steps(row, raw, stream_arguments):
     """Yields after each slice of events, with how many it held and the CPU seconds they took."""
-    recipe = Recipe("", row, "", Options("content", TOOLS, stream_arguments=stream_arguments))
-    reply = ChatReply(lambda model: recipe, ChoiceReader, Style())
+    reply = as_chat(row, Options("content", TOOLS, stream_arguments=stream_arguments))
     pieces = harness.in_fours(raw)
     for at in range(0, len(pieces), _SLICE):
         events = [event({"content": piece}) for piece in pieces[at : at + _SLICE]]

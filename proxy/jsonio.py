@@ -8,8 +8,11 @@ import orjson
 
 Json = dict[str, Any]
 
+MAX_VALUES = 500_000  # an agent's longest request has about a twentieth of this
+
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_DIGITS = re.compile(rb"[0-9]{19}")  # what an integer over 64 bits has at least
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STRIDE = 6
 _MOST_SUSPECTS = 200
 
@@ -24,6 +27,18 @@ def _has_long_digits(data: bytes) -> bool:
         if _LONG_DIGITS.search(data, max(at - 1, 0) * _STRIDE, (at + 4) * _STRIDE):
             return True
     return b"0" * 19 in data.translate(_DIGITS_TO_ZERO)
+
+
+def has_too_many_values(data: bytes) -> bool:
+    """Decoded, an empty list takes thirty times its three bytes, so a size limit is not enough."""
+
+    def most_values(text: bytes) -> int:
+        return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+    if len(data) <= MAX_VALUES or most_values(data) <= MAX_VALUES:
+        return False
+    outside, strings = _STRING.subn(b"", data, count=2 * MAX_VALUES)
+    return strings == 2 * MAX_VALUES or most_values(outside) > MAX_VALUES
 
 
 def loads(data: bytes) -> Any:

@@ -24,6 +24,8 @@ class Settings:
     starts_in: Literal["auto", "think", "content"] = "auto"
     stream_arguments: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = "reasoning_content"
+    route: Literal["auto", "chat", "raw"] = "auto"
+    restore_reasoning: bool = True
     prompted_tools: tuple[str, ...] = ()
     api: tuple[str, ...] = ()
     admin_port: int | None = None

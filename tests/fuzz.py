@@ -6,17 +6,14 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["proxy"]):
-    from proxy.apis.chat.choice import Style
-    from proxy.apis.chat.reply import ChatReply
     from proxy.apis.messages.writer import MessagesWriter
     from proxy.apis.responses.tools import Toolbox
     from proxy.apis.responses.writer import ResponsesWriter
-    from proxy.apis.translated import TranslatedReply
-    from proxy.generation.reading import ChoiceReader, Recipe
     from proxy.parsing.options import Options
     from proxy.wire import sse
     from tests.support.formats import markers_of, write_call
     from tests.support.parse import TABLE, parse
+    from tests.support.replies import as_chat, as_translated
 
 PROPERTIES = {"a": {"type": "string"}, "n": {"type": ["integer", "array", "object"]}}
 TOOLS = {"f": {"properties": PROPERTIES}}
@@ -54,16 +51,15 @@ def fuzz_sse(data):
     assert (
         b"".join([event for read in reads for event in reader.feed(read)]) + reader.pending == wire
     )
-    recipe = Recipe("", TABLE.named("laguna"), "", Options("think", TOOLS))
-    replies = [ChatReply(lambda model: recipe, ChoiceReader, Style())]
+    row, options = TABLE.named("laguna"), Options("think", TOOLS)
+    replies = [as_chat(row, options)]
     for writer in (MessagesWriter(""), ResponsesWriter({}, Toolbox(), summarises=True)):
-        replies.append(TranslatedReply(writer, is_streamed=True))
-        replies[-1].read_with(ChoiceReader(recipe))
+        replies.append(as_translated(row, options, writer))
     for reply in replies:
         for read in reads:
             reply.feed(read)
-        reply.close(None)
-    ChatReply(lambda model: recipe, ChoiceReader, Style()).whole(wire.removeprefix(b"data: "))
+        reply.close()
+    as_chat(row, options).whole(wire.removeprefix(b"data: "))
 
 
 def body_fuzzer(body):

@@ -9,17 +9,26 @@ from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import printable
 from proxy.engines.client import Client
-from proxy.engines.survey import Backend, Credentials
+from proxy.engines.discovery import ENGINES
+from proxy.engines.link import Origin
+from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.formats.detection import as_toml
 from proxy.formats.table import Table
 from proxy.generation.planner import Plan, Planner
 from proxy.jsonio import Json, as_object, load_object, objects_in
-from proxy.parsing.dialect import Dialect
+from proxy.profile import Profile
 from proxy.server.run import run, serving
 from proxy.settings import Settings
 from proxy.wire.chat_request import function_tool
 from proxy.wire.errors import ApiError, from_upstream
 
-_PATIENCE = 5
+_TIMEOUT = 5
+_ROUTERS = {"llama-server": "llama-server, in router mode", "llama-swap": "llama-swap", None: ""}
+_START_SOURCES = {
+    "option": "from --starts-in",
+    "prompt": "from the prompt's tail",
+    "table": "from the table",
+}
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 _TEST_CALL: Json = {
     "messages": [{"role": "user", "content": "Use the tool to get the weather in Paris."}],
@@ -64,25 +73,21 @@ class _Examination:
     async def run(self, model: str | None) -> None:
         if not await self._reachable():
             return None
-        backend = await self._planner.backend({"model": model}, self._key)
-        if backend.status == 401:
+        info = await self._planner.describe({"model": model}, self._key)
+        if info.status == 401:
             return self._say("key", "missing or refused", "pass the upstream's key with --api-key")
-        self._kind(backend)
-        model = await self._model(backend, model)
+        self._say("kind", _ROUTERS[info.router] or ENGINES[info.engine].title)
+        model = await self._model(info, model)
         if model is None:
             return None
         request = _TEST_CALL | {"model": model}
-        backend = await self._planner.backend(request, self._key)
-        plan = await self._planner.plan(request, backend, self._key, translated=False)
-        row = plan.pick.row
-        if row is None:
-            fix = "name a row with --dialect, add one, or use --prompted-tools"
-            return self._say("dialect", f"none: {plan.pick.why}", fix)
-        self._say("dialect", f"{row.name}, because {plan.pick.why}")
-        await self._start_region(plan)
-        if plan.backend.engine == "llama-server":
-            await self._llama_server_flags(plan, row)
-        return await self._test_call(request)
+        info = await self._planner.describe(request, self._key)
+        plan = await self._planner.plan(request, info, Origin(self._key), insists=True)
+        if not self._dialect(plan.profile):
+            return None
+        for finding in await plan.engine.findings(plan.profile, plan.route):
+            self._say(*finding)
+        return await self._test_call(request, plan)
 
     def _say(self, check: str, finding: str, fix: str = "") -> None:
         mark = click.style("FAIL", fg="red") if fix else click.style("ok  ", fg="green")
@@ -92,9 +97,9 @@ class _Examination:
             click.echo(f"      {'':13} fix: {fix}")
 
     async def _reachable(self) -> bool:
-        fix = "start llama-server --skip-chat-parsing or vLLM there, or correct --upstream"
+        fix = "start llama-server or vLLM there, or correct --upstream"
         try:
-            status = (await self._client.ask("/v1/models", self._key, None, _PATIENCE)).status
+            status = (await self._client.ask("/v1/models", self._key, None, _TIMEOUT)).status
         except (ApiError, TimeoutError) as error:
             self._say("reachable", str(error) or f"{self._client.address} does not answer", fix)
             return False
@@ -105,59 +110,40 @@ class _Examination:
         self._say("reachable", finding, fixes.get(status, ""))
         return status not in fixes
 
-    def _kind(self, backend: Backend) -> None:
-        kinds = {
-            "router": "llama-server, in router mode",
-            "vllm": "vLLM",
-            "unknown": "not recognised, so the model's name alone decides the dialect",
-        }
-        kind = backend.front or backend.engine
-        self._say("kind", kinds.get(kind, kind))
-
-    async def _model(self, backend: Backend, asked: str | None) -> str | None:
-        model = asked or backend.model or (backend.models[0] if len(backend.models) == 1 else "")
-        listed = printable(", ".join(backend.models)) or "none are listed"
+    async def _model(self, info: ModelInfo, asked: str | None) -> str | None:
+        model = asked or info.model or (info.models[0] if len(info.models) == 1 else "")
+        listed = printable(", ".join(info.models)) or "none are listed"
         choices = f"name a model with --model ({listed})"
         if not model:
             self._say("model", "the upstream does not have exactly one", choices)
             return None
-        backend = await self._planner.backend({"model": model}, self._key)
-        if backend.front == "router" and backend.engine == "unknown":
+        info = await self._planner.describe({"model": model}, self._key)
+        if info.router == "llama-server" and not info.template:
             self._say("model", f"{model} did not load", choices)
-        elif not self._planner.passes_filter(backend):
-            self._say("model", f"{backend.model} fails the filter", "correct --model-id")
+        elif not self._planner.profiler.passes_filter(info):
+            self._say("model", f"{info.model} fails the filter", "correct --model-id")
         else:
-            self._say("model", backend.model)
+            self._say("model", info.model)
             return model
         return None
 
-    async def _start_region(self, plan: Plan) -> None:
-        tail = await plan.probes.prompt_tail(plan.sent)
-        recipe = self._planner.recipe(replace(plan, prompt_tail=tail, is_binding=True), "")
-        assert recipe
-        if self._settings.starts_in != "auto":
-            source = "from --starts-in"
-        else:
-            source = "from the table" if tail is None else "from the prompt's tail"
-        self._say("start region", f"{recipe.options.starts_in}, {source}")
+    def _dialect(self, profile: Profile) -> bool:
+        """Whether anything will read the model's calls."""
+        if profile.row is None and profile.engine_parses:
+            self._say("dialect", f"none: {profile.why}")
+            return True
+        if profile.row is None or not profile.reads_calls:
+            fix = "name a row with --dialect, add one, or use --prompted-tools"
+            self._say("dialect", f"none that reads calls: {profile.why}", fix)
+            return False
+        self._say("dialect", f"{profile.row.name}: {profile.why}")
+        if profile.is_derived:
+            click.echo("\nTo keep or edit this row, put it in your config file:\n")
+            click.echo(printable(as_toml(profile.row)))
+        self._say("start region", f"{profile.starts_in}, {_START_SOURCES[profile.start_source]}")
+        return True
 
-    async def _llama_server_flags(self, plan: Plan, row: Dialect) -> None:
-        if plan.parses_itself:
-            fix = "restart llama-server with --skip-chat-parsing"
-            return self._say("parsing", "still switched on upstream", fix)
-        self._say("parsing", "switched off upstream")
-        if not plan.has_control_markers:
-            return self._say("--special", "not needed")
-        try:
-            printed = await plan.probes.prints_markers(row)
-        except (ApiError, KeyError, TimeoutError):
-            return self._say("--special", "needed, and could not be checked")
-        if printed:
-            return self._say("--special", "needed, and on")
-        fix = "restart llama-server with --special"
-        return self._say("--special", "missing, so this dialect's markers are hidden", fix)
-
-    async def _test_call(self, request: Json) -> None:
+    async def _test_call(self, request: Json, plan: Plan) -> None:
         settings = replace(self._settings, host="127.0.0.1", port=0, admin_port=None)
         try:
             async with (
@@ -171,7 +157,10 @@ class _Examination:
         if response.status != 200:
             message = from_upstream(response.status, body).message
             return self._say("test call", f"{response.status}: {message}", "see the upstream's log")
-        choice = (objects_in((load_object(body) or {}).get("choices")) or [{}])[0]
+        reply = load_object(body) or {}
+        if plan.engine.info.router == "llama-swap" and plan.engine.can_render:
+            await self._unseen_changes(plan, as_object(reply.get("usage")).get("prompt_tokens"))
+        choice = (objects_in(reply.get("choices")) or [{}])[0]
         said = as_object(choice.get("message"))
         for call in objects_in(said.get("tool_calls")):
             function = as_object(call.get("function"))
@@ -181,4 +170,19 @@ class _Examination:
         fix = "look at the raw text with --admin-port; with no tool support, use --prompted-tools"
         if choice.get("finish_reason") == "length":
             fix = "the test ran out of tokens; try again, or with reasoning switched off"
-        return self._say("test call", finding, fix)
+        return self._say("test call", finding, plan.route.fix_for_lost_calls or fix)
+
+    async def _unseen_changes(self, plan: Plan, prompt_tokens: object) -> None:
+        """llama-swap's filters apply to a real request, and not to our probes."""
+        try:
+            expected = await plan.engine.count_tokens(plan.route.request)
+        except (ApiError, KeyError, TimeoutError):
+            return self._say("filters", "could not be checked")
+        if prompt_tokens == expected or plan.profile.start_source == "option":
+            return self._say("filters", "none that hides where a reply begins")
+        finding = "llama-swap changes the prompt unseen, so an answer may be taken for reasoning"
+        fix = (
+            "move chat_template_kwargs from llama-swap's setParams to the defaults of a chatsieve "
+            "alias; or, if it switches thinking off for every model, pass --starts-in content"
+        )
+        return self._say("filters", finding, fix)

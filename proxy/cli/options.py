@@ -108,6 +108,14 @@ OPTIONS = {
             type=_choice("reasoning_content", "reasoning", "both"),
         ),
         _option(
+            "route", "How llama-server is asked for raw text.", type=_choice("auto", "chat", "raw")
+        ),
+        _option(
+            "restore_reasoning",
+            "Put back the reasoning that a client drops from its history.  [default: on]",
+            is_flag=True,
+        ),
+        _option(
             "prompted_tools",
             "Describe tools in the prompt for models whose name holds this; repeatable.",
             multiple=True,

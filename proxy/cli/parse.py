@@ -12,12 +12,14 @@ from proxy.apis.chat.choice import ChoiceWriter, Style
 from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import coloured, printable
-from proxy.generation.reading import ChoiceReader, Recipe
+from proxy.engines.deltas import Choice
+from proxy.generation.reading import ChoiceReader
 from proxy.jsonio import Json, as_object, dumps
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Event
 from proxy.parsing.options import Options
 from proxy.parsing.result import assemble, regions_of
+from proxy.profile import Profile
 
 
 class _AnyTool(Mapping[str, Any]):
@@ -60,11 +62,10 @@ def parse(
     raw = _read_reply(file)
     start = _likely_start(row, raw) if settings.starts_in == "auto" else settings.starts_in
     events: list[Event] = []
-    recipe = Recipe("", row, "", Options(start, offered))
-    reader = ChoiceReader(recipe, lambda _, more: events.extend(more))
-    choice = ChoiceWriter(reader, Style()).whole(
-        {"message": {"content": raw}, "finish_reason": finish}
-    )
+    reader = ChoiceReader(Profile("", row, starts_in=start), Options(tools=offered))
+    reader.tap = lambda _, more: events.extend(more)
+    said = Choice.of({"message": {"content": raw}, "finish_reason": finish})
+    choice = ChoiceWriter(reader, Style()).whole(said)
     if sys.stdout.isatty():
         _show(raw, events)
     else:

@@ -1,44 +1,75 @@
-"""A bounded cache of probes, in which concurrent requests share one that is under way."""
+"""The results of probes, which are the small questions that we ask an engine about itself.
+
+Requests that need the same answer share one probe. A request waits for it only so long, but the
+probe runs on, so a slow answer still serves the next request. A failure is never stored: the last
+good result stays, and the next request asks again.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 MAX_ENTRIES = 256
 
 
-class ProbeCache(Generic[T]):
-    def __init__(self, is_fresh: Callable[[T, float], bool]) -> None:
-        """`is_fresh` is given a result and its age in seconds."""
-        self._is_fresh = is_fresh
-        self._results: dict[Hashable, tuple[T, float]] = {}
-        self._running: dict[Hashable, asyncio.Task[T]] = {}
+class ProbeFailed(Exception):
+    """Its message is the cause, for the log."""
 
-    async def get(self, key: Hashable, probe: Callable[[], Coroutine[Any, Any, T]]) -> T:
+
+class _Running(NamedTuple):
+    task: asyncio.Task[Any]
+    started: float
+    is_second_try: bool
+
+
+class ProbeCache(Generic[T]):
+    def __init__(self) -> None:
+        self._results: dict[Hashable, tuple[T, float]] = {}
+        self._running: dict[Hashable, _Running] = {}
+
+    async def get(
+        self,
+        key: Hashable,
+        is_fresh: Callable[[T, float], bool],
+        probe: Callable[[], Coroutine[Any, Any, T]],
+        seconds: float,
+        insists: bool = False,
+    ) -> T:
+        """Raises ProbeFailed, also when the probe has run for `seconds` and is not done.
+
+        `is_fresh` is given a result and its age. With `insists`, a first try that hangs is given
+        up for a second one.
+        """
         if key in self._results:
             result, made = self._results[key]
-            if self._is_fresh(result, time.monotonic() - made):
+            if is_fresh(result, time.monotonic() - made):
+                self._results[key] = self._results.pop(key)  # the least used is dropped first
                 return result
-        if key not in self._running:
-            self._running[key] = asyncio.create_task(self._run(key, probe))
-        # A client that leaves must not cancel a probe that others wait for.
-        return await asyncio.shield(self._running[key])
+        running = self._running.get(key)
+        if running is None or (insists and not running.is_second_try):
+            task = asyncio.create_task(probe())
+            task.add_done_callback(lambda done: self._keep(key, done))
+            running = self._running[key] = _Running(task, time.monotonic(), insists)
+        # Unlike `await`, this leaves the probe running for others if the client goes away.
+        await asyncio.wait([running.task], timeout=running.started + seconds - time.monotonic())
+        if not running.task.done():
+            raise ProbeFailed(f"no answer in {seconds:g} s")
+        answer: T = running.task.result()
+        return answer
 
     def last(self, key: Hashable) -> T | None:
         return self._results[key][0] if key in self._results else None
 
-    def clear(self) -> None:
-        self._results.clear()
-
-    async def _run(self, key: Hashable, probe: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        try:
-            result = await probe()
-        finally:
-            del self._running[key]
+    def put(self, key: Hashable, result: T) -> None:
         self._results.pop(key, None)
         self._results[key] = result, time.monotonic()
         if len(self._results) > MAX_ENTRIES:
             del self._results[next(iter(self._results))]
-        return result
+
+    def _keep(self, key: Hashable, task: asyncio.Task[T]) -> None:
+        if key in self._running and self._running[key].task is task:
+            del self._running[key]
+        if not task.cancelled() and task.exception() is None:
+            self.put(key, task.result())

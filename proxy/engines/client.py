@@ -1,6 +1,11 @@
-"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream."""
+"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream.
+
+Two places here lean on private details of aiohttp, `_Response` and `unread`. Without them a stream
+that breaks would hang, or lose its last bytes. That is why aiohttp's minor version is pinned.
+"""
 
 import asyncio
+import errno
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar, copy_context
@@ -15,15 +20,15 @@ from yarl import URL
 from proxy.engines.connectors import connect_errors, new_connector
 from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
-from proxy.wire.errors import ApiError
+from proxy.wire.errors import ApiError, broke_off, from_upstream, out_of_descriptors
 
 T = TypeVar("T")
 
 MAX_HEADER = 2**16
+MAX_WHOLE_REPLY = 512 * 2**20
 # What reading a reply's body raises when the upstream dies or breaks its framing.
 BROKEN_BODY = (aiohttp.ClientError, HttpProcessingError)
 _CONNECT_TIMEOUT = 3
-_PROBE_CONNECT_TIMEOUT = 1
 _REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
 # aiohttp closes an idle connection within twice this. Both engines close theirs after 5 s.
 IDLE_TIMEOUT = 1.9
@@ -36,11 +41,23 @@ class Unreachable(ApiError):
     """No request was sent, so generation cannot have begun."""
 
 
+class Refusal(ApiError):
+    """The upstream answered with an error. A chat client gets that answer as it is."""
+
+    def __init__(
+        self, status: int, body: bytes, response: aiohttp.ClientResponse | None = None
+    ) -> None:
+        error = from_upstream(status, body)
+        super().__init__(error.status, error.message, error.code)
+        self.body = body
+        self.response = response
+
+
 class Answer(NamedTuple):
     status: int
     body: Json
     # The connection, if it was left open. It closes early when the upstream exits.
-    witness: asyncio.BaseTransport | None
+    connection: asyncio.BaseTransport | None
 
 
 class _Response(aiohttp.ClientResponse):
@@ -128,20 +145,19 @@ class Client:
             raise self._failure(error) from None
 
     async def ask(
-        self, target: str, headers: Mapping[str, str], body: Json | None, patience: float
+        self, target: str, headers: Mapping[str, str], body: Json | None, seconds: float
     ) -> Answer:
-        """One small JSON exchange. Raises TimeoutError after `patience` seconds, or ApiError."""
+        """One JSON exchange. Raises TimeoutError after `seconds`, or ApiError."""
         session = self._pooled if body is None else self._single_use
         try:
             async with (
-                asyncio.timeout(patience),
+                asyncio.timeout(seconds),
                 session.request(
                     "GET" if body is None else "POST",
                     self._url(target),
                     headers=self._headers({**headers, "Content-Type": "application/json"}),
                     data=None if body is None else dumps(body),
                     allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(connect=_PROBE_CONNECT_TIMEOUT),
                 ) as response,
             ):
                 data = await response.read()
@@ -155,19 +171,17 @@ class Client:
             response.status, load_object(data) or {}, response.transport if is_open else None
         )
 
-    async def retrying(
-        self, attempt: Callable[[], Awaitable[aiohttp.ClientResponse]], while_loading: bool
-    ) -> aiohttp.ClientResponse:
+    async def retrying(self, attempt: Callable[[], Awaitable[T]], while_loading: bool) -> T:
         """Tries again only after a refused connection or, with `while_loading`, a 503."""
         deadline = time.monotonic() + _REFUSALS_END_AFTER
         for retry in range(self._settings.retries):
             pause = min(0.25 * 2 ** min(retry, 2), 1)
             began = time.monotonic()
             try:
-                response = await attempt()
-                if not (while_loading and response.status == 503):
-                    return response
-                response.close()
+                return await attempt()
+            except Refusal as refusal:
+                if not (while_loading and refusal.status == 503):
+                    raise
             except Unreachable:
                 # The next try may take as long: a host that is off lets each one time out.
                 now = time.monotonic()
@@ -187,8 +201,10 @@ class Client:
 
     def _failure(self, error: Exception) -> ApiError:
         # aiohttp's own messages can hold the request's URL and headers, so they are not used.
-        reason = getattr(getattr(error, "os_error", error), "strerror", None)
-        reason = reason or type(error).__name__
+        cause = getattr(error, "os_error", error)
+        if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):
+            return out_of_descriptors()
+        reason = getattr(cause, "strerror", None) or type(error).__name__
         if isinstance(error, self._connect_errors):
             message = f"cannot reach the upstream at {self.address}: {reason}"
             return Unreachable(502, message, "upstream_unreachable")
@@ -227,3 +243,24 @@ async def under_way(asking: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 def unread(response: aiohttp.ClientResponse) -> bytes:
     """What arrived before a stream broke. aiohttp raises ahead of it, and has no public way in."""
     return b"".join(getattr(response.content, "_buffer", ()))
+
+
+async def read_reply(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        body = await read_at_most(response.content, MAX_WHOLE_REPLY)
+    except BROKEN_BODY:
+        raise broke_off("the connection closed") from None
+    if body is None:
+        raise broke_off(f"it is over the limit of {MAX_WHOLE_REPLY >> 20} MiB")
+    return body
+
+
+async def read_at_most(content: aiohttp.StreamReader, limit: int) -> bytes | None:
+    """None if the body is longer."""
+    pieces = []
+    while data := await content.readany():
+        pieces.append(data)
+        limit -= len(data)
+        if limit < 0:
+            return None
+    return b"".join(pieces)

@@ -1,9 +1,8 @@
-"""Mends history that the upstream would refuse on every later turn.
+"""Mends earlier calls that the engine would refuse on every later turn: their arguments and ids.
 
 Each change depends only on the messages before it, so the prompt cache holds.
 """
 
-from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -11,41 +10,34 @@ import orjson
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.ids import CallIds
+from proxy.wire.chat_request import text_of
 
 
-def mend(messages: Any, row: Dialect | None, is_vllm: bool) -> Any:
-    """vLLM itself copes with broken arguments, and with either name for reasoning."""
-    if not isinstance(messages, list):
-        return messages
-    if not is_vllm:
+def mend(messages: list[Json], row: Dialect | None, is_read_anyway: bool) -> list[Json]:
+    """With `is_read_anyway`, the engine copes with broken arguments, and only ids are mended."""
+    if not is_read_anyway:
         messages = [item if _is_readable(item) else _readable(item) for item in messages]
     return _with_acceptable_ids(messages, row) if row and row.ids != "free" else messages
 
 
-def has_user_after_result(messages: list[Json]) -> bool:
-    return ("tool", "user") in pairwise([message["role"] for message in messages])
-
-
-def without_user_after_result(messages: list[Json]) -> list[Json]:
-    """For a template that wants an answer to each result: the user's words join that result."""
-    joined: list[Json] = []
-    for message in messages:
-        if joined and (joined[-1]["role"], message["role"]) == ("tool", "user"):
-            joined[-1] = with_more_content(joined[-1], message["content"])
-        else:
-            joined.append(message)
-    return joined
-
-
-def with_more_content(message: Json, more: Any) -> Json:
-    contents = [message.get("content") or "", more or ""]
+def with_more_content(message: Json, *more: Any) -> Json:
+    contents = [content for content in (message.get("content"), *more) if content]
     if all(isinstance(content, str) for content in contents):
         return message | {"content": "\n\n".join(contents)}
     parts = [
         [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
         for content in contents
     ]
-    return message | {"content": parts[0] + parts[1]}
+    return message | {"content": [part for each in parts for part in each]}
+
+
+def without_images(message: Json) -> Json:
+    """An image in the history would make a text-only server refuse every later turn."""
+    if not isinstance(message["content"], list):
+        return message
+    note = {"text": "[An image was left out, because this model cannot see.]"}
+    parts = [part if "text" in part else note for part in objects_in(message["content"])]
+    return message | {"content": text_of(parts)}
 
 
 def _is_readable(message: Any) -> bool:

@@ -1,197 +1,153 @@
-"""Decides what goes upstream for a chat request, and how its reply is to be read."""
+"""Decides, for one chat request, what the engine is sent and how its reply is read.
 
-import logging
+The steps, each of which may use what the ones before it found:
+
+1. discovery says which engine and model will serve the request;
+2. the profiler finds the model's row;
+3. the request is adapted to the model: its history is mended, and its tools perhaps become text;
+4. the engine chooses a route, which may render the real prompt;
+5. the profile gains where the reply begins, and the constraint is written from it.
+"""
+
 from collections.abc import Awaitable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from proxy.engines.cache import MAX_ENTRIES
+from proxy.engines.cache import ProbeCache
 from proxy.engines.client import Client, under_way
-from proxy.engines.probes import Probes, new_cache
-from proxy.engines.survey import Backend, Credentials, Survey
-from proxy.formats.grammar import Reasoning
-from proxy.formats.table import Table, default_start
-from proxy.generation import adapt, aliases, history, prompted
-from proxy.generation.picking import Pick, Picker
-from proxy.generation.reading import ChoiceReader, Recipe
-from proxy.jsonio import Json
-from proxy.parsing.dialect import Dialect, Region
-from proxy.parsing.options import Options
+from proxy.engines.discovery import ENGINES, Discovery
+from proxy.engines.generation import Constraint
+from proxy.engines.link import Learnt, Link, Origin
+from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.openai import Engine, Route
+from proxy.formats.detection import calls_as_text
+from proxy.formats.table import Table
+from proxy.generation import aliases, history, mending, prompted
+from proxy.generation.constraints import constraint_for
+from proxy.generation.profiler import Profiler
+from proxy.generation.reasoning_memory import ReasoningMemory
+from proxy.generation.template import Template
+from proxy.jsonio import Json, objects_in
+from proxy.profile import Profile
 from proxy.settings import Settings
 from proxy.wire import chat_request as chat
+from proxy.wire.errors import ApiError, bad_field
 
-log = logging.getLogger("chatsieve")
 
-
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    asked: Json  # what the client wants, in today's terms
-    sent: Json
-    backend: Backend
-    probes: Probes
-    pick: Pick
-    prompt_tail: str | None = None
-    parses_itself: bool = False
-    has_control_markers: bool = False
-    # The request was changed for this dialect, so its reply is parsed whatever model it names.
-    is_binding: bool = False
+    engine: Engine
+    asked: Json  # what the client wants, with its alias resolved and in today's terms
+    route: Route
+    profile: Profile
+    constraint: Constraint | None
+    changes: list[str]  # to the history, in words
+
+    @property
+    def is_guess(self) -> bool:
+        """A probe failed, so asking again may give a better plan."""
+        return self.engine.info.is_guess or self.engine.link.has_guessed
+
+    @property
+    def body(self) -> Json:
+        return self.route.body(self.profile, self.constraint)
 
 
 class Planner:
     def __init__(self, settings: Settings, table: Table, client: Client) -> None:
-        self._settings = settings
-        self._picker = Picker(settings, table)
-        self._client = client
-        self._survey = Survey(client)
-        self._probe_cache = new_cache()
-        self._splits: dict[tuple[str, str], bool] = {}
-        self._warned: set[str] = set()
+        self.settings = settings
+        self.client = client
+        self.profiler = Profiler(settings, table)
+        self.memory = ReasoningMemory() if settings.restore_reasoning else None
+        self._discovery = Discovery(client)
+        self._probe_results: ProbeCache[Learnt] = ProbeCache()
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning(message)
+    async def look_ahead(self, credentials: Credentials) -> Awaitable[ModelInfo]:
+        """Begins the part of `describe` that needs nothing from the request's body."""
+        return await under_way(self._discovery.upstream(credentials))
 
-    async def look_ahead(self, credentials: Credentials) -> Awaitable[Backend]:
-        """Begins the part of `backend` that needs nothing from the request's body."""
-        return await under_way(self._survey.upstream(credentials))
-
-    async def backend(
-        self, request: Json, credentials: Credentials, ahead: Awaitable[Backend] | None = None
-    ) -> Backend:
-        model = aliases.resolve(request, self._settings.aliases).get("model")
-        found = await (ahead or self._survey.upstream(credentials))
-        return await self._survey.backend(
-            found, model if isinstance(model, str) else "", credentials
-        )
-
-    def passes_filter(self, backend: Backend) -> bool:
-        names = [backend.model, backend.requested] if backend.front else [backend.model]
-        return any(map(self._settings.passes_filter, names))
+    async def describe(
+        self,
+        request: Json,
+        credentials: Credentials,
+        ahead: Awaitable[ModelInfo] | None = None,
+        insists: bool = False,
+    ) -> ModelInfo:
+        model = aliases.model_of(request, self.settings.aliases)
+        upstream = await ahead if ahead else None
+        return await self._discovery.describe(model, credentials, upstream, insists)
 
     async def plan(
-        self, request: Json, backend: Backend, credentials: Credentials, translated: bool
+        self, request: Json, info: ModelInfo, origin: Origin, insists: bool = False
     ) -> Plan:
-        request = aliases.resolve(request, self._settings.aliases)
-        probes = Probes(self._client, self._probe_cache, backend, credentials)
-        pick = Pick(None, "the model fails the filter")
-        if self.passes_filter(backend):
-            pick = await self._picker.with_template(backend.names, probes)
-        plan = Plan(chat.from_legacy(request), request, backend, probes, pick)
-        if pick.row or translated:
-            plan.sent = await self._adapt(plan, translated)
-            plan.is_binding = translated or plan.sent != request
-        return plan
+        """With `insists`, the engine is known to be up, so probes are waited for longer."""
+        engine = self._engine(info, origin, insists)
+        profile = await self.profiler.profile(engine)
+        asked = sent = aliases.resolve(request, self.settings.aliases)
+        changes: list[str] = []
+        if self.may_adapt(info) or origin.is_translated:
+            asked = chat.from_legacy(asked) if profile.row else asked
+            sent = await self._adapted(asked, profile, engine, changes)
+        route = await engine.route(sent, profile)
+        profile = await self.profiler.for_request(profile, engine, route)
+        return Plan(engine, asked, route, profile, await constraint_for(profile, route), changes)
 
-    def recipe(self, plan: Plan, reply_model: str) -> Recipe | None:
-        """None leaves the reply untouched."""
-        settings, pick = self._settings, plan.pick
-        model = reply_model or plan.backend.model
-        if not plan.is_binding:
-            if not settings.passes_filter(model):
-                return None
-            if plan.backend.engine == "unknown" or not pick.row:
-                pick = self._picker.without_template([model])
-            if not pick.row:
-                return None
-        row = pick.row
-        if row and plan.backend.eos_token.strip() not in ("", *row.stops):
-            row = replace(row, stops=(*row.stops, plan.backend.eos_token.strip()))
-        asked = plan.asked
-        splits = self._upstream_splits(plan, model)
-        start: Region = "content" if splits or not row else self._start(plan, row, model)
-        used_ids = chat.earlier_call_ids(plan.sent) if row and row.ids == "numbered" else []
-        options = Options(
-            starts_in=start,
-            tools=chat.offered_tools(asked),
-            used_ids=tuple(used_ids),
-            one_call=asked.get("parallel_tool_calls") is False,
-            json_mode=chat.answer_schema(asked) is not None,
-            stream_arguments=settings.stream_arguments and bool(asked.get("stream")),
-        )
-        continues = plan.sent.get("continue_final_message")
-        prefill = len(chat.text_of(chat.last_message(asked).get("content"))) if continues else 0
-        return Recipe(
-            model,
-            row,
-            pick.why,
-            options,
-            trusts_prompt_text=settings.starts_in == "auto" and not splits,
-            prefill=prefill,
-            may_be_split=plan.parses_itself and splits is None and start == "think",
-        )
+    def may_adapt(self, info: ModelInfo) -> bool:
+        """Whether we know enough of this model to change a chat request for it."""
+        is_known = ENGINES[info.engine].can_render or self.profiler.has_row_by_name(info)
+        return is_known and self.profiler.passes_filter(info)
 
-    def learn(self, plan: Plan, reader: ChoiceReader) -> None:
-        """What a finished choice shows about the upstream."""
-        row = reader.recipe.row
-        if reader.upstream_splits is not None:
-            self._splits[plan.backend.identity, reader.recipe.model] = reader.upstream_splits
-            if len(self._splits) > MAX_ENTRIES:
-                del self._splits[next(iter(self._splits))]
-        # With --special, a reply that the model ended itself ends in its stop token.
-        ended_itself = reader.finish_reason == "stop" and not plan.asked.get("stop")
-        may_hide = plan.has_control_markers and ended_itself
-        if row and may_hide and not reader.last_text.rstrip().endswith(row.stops):
-            self.warn_once(
-                f"llama-server hides the markers of the dialect {row.name}, so calls cannot "
-                "be read: start it with --special"
-            )
+    async def count_tokens(self, request: Json, info: ModelInfo, origin: Origin) -> int | None:
+        """Of the prompt that a translated request would have. None if the engine cannot count."""
+        engine = self._engine(info, origin)
+        if not engine.can_render:
+            return None
+        profile = await self.profiler.profile(engine)
+        asked = aliases.resolve(request, self.settings.aliases)
+        sent = await self._adapted(asked, profile, engine, [])
+        try:
+            return await engine.count_tokens(sent)
+        except (TimeoutError, KeyError, TypeError):
+            raise ApiError(502, "the upstream's tokenizer gave no valid reply") from None
 
-    async def _adapt(self, plan: Plan, translated: bool) -> Json:
-        backend, probes, row = plan.backend, plan.probes, plan.pick.row
-        is_vllm = backend.engine == "vllm"
-        request = adapt.for_translation(plan.asked, backend, row) if translated else plan.asked
-        if row and plan.pick.prompted:
-            request = prompted.as_text(request, row)
-        elif "messages" in request:
-            request = request | {"messages": history.mend(request["messages"], row, is_vllm)}
-        interjects = translated and history.has_user_after_result(request["messages"])
-        if interjects and await probes.refuses_user_after_result():
-            request["messages"] = history.without_user_after_result(request["messages"])
-        if not row or backend.engine == "unknown":
-            return request
-        forces = chat.forced_tools(request) or chat.answer_schema(request)
-        guesses = self._settings.starts_in == "auto" and bool(row.think_close)
-        # vLLM also returns the real prompt, but too late for a grammar, and not for every model.
-        if guesses or (translated and "reasoning_effort" in request):
-            plan.prompt_tail = await probes.prompt_tail(request)
-            if plan.prompt_tail is None and translated:
-                # Agents always send an effort, and some templates refuse levels that they lack.
-                plain = adapt.without_effort(request)
-                plan.prompt_tail = await probes.prompt_tail(plain)
-                request = request if plan.prompt_tail is None else plain
-        plan.parses_itself = bool(await probes.parses_itself())
-        needs_markers = row.special or row.bare == "never"
-        if needs_markers and not (is_vllm or plan.parses_itself):
-            found = await probes.has_control_markers(row)
-            plan.has_control_markers = row.special if found is None else found
-        situation = adapt.Situation(
-            row,
-            await self._reasoning(plan, row) if forces else "optional",
-            bool(self._upstream_splits(plan, backend.model)) if is_vllm else plan.parses_itself,
-            self.warn_once,
-        )
-        if is_vllm:
-            return adapt.for_vllm(request, situation, wants_prompt=guesses)
-        return adapt.for_llama_server(request, situation)
+    def _engine(self, info: ModelInfo, origin: Origin, insists: bool = False) -> Engine:
+        link = Link(self.settings, self.client, self._probe_results, info, origin, insists)
+        return ENGINES[info.engine](link)
 
-    def _upstream_splits(self, plan: Plan, model: str) -> bool | None:
-        """Whether the upstream takes the reasoning out of this model's text, if that is known."""
-        if plan.backend.engine == "llama-server" and plan.asked.get("reasoning_format") == "none":
-            return False
-        return self._splits.get((plan.backend.identity, model))
+    async def _adapted(
+        self, request: Json, profile: Profile, engine: Engine, changes: list[str]
+    ) -> Json:
+        row, origin = profile.row, engine.link.origin
+        if row and not set(chat.forced_tools(request)) <= chat.listed_tools(request).keys():
+            raise bad_field("tool_choice", "names a tool that is not in tools")
+        if origin.is_translated:
+            request = engine.in_own_terms(_as_our_own(request, profile, engine.info))
+        messages = request.get("messages")
+        if not (messages and messages == objects_in(messages)):
+            return request  # it is the engine's to refuse
+        if self.memory:
+            restored = self.memory.restored(origin.credentials, messages)
+            changes += ["dropped reasoning is put back"] * (restored is not messages)
+            messages = restored
+        if row and profile.as_text == "tools and calls":
+            changes.append("the tools, calls and results are written as text")
+            request = prompted.as_text(request | {"messages": messages}, row)
+        else:
+            mended = history.mend(messages, row, engine.reads_any_history)
+            changes += ["earlier calls are made acceptable"] * (mended != messages)
+            if row and profile.as_text == "calls":
+                changes.append("earlier calls are written as text")
+                mended = calls_as_text(mended, row, keep_results=profile.shows_results)
+            request = request | {"messages": mended}
+        return await mending.mend(request, Template(engine), changes)
 
-    def _start(self, plan: Plan, row: Dialect, model: str) -> Region:
-        if self._settings.starts_in != "auto":
-            return self._settings.starts_in
-        if plan.prompt_tail is not None:
-            return row.region_after(plan.prompt_tail)
-        switches = plan.sent | chat.template_arguments(plan.sent)
-        return default_start(row, " ".join([model, *plan.backend.names[1:]]), switches)
 
-    async def _reasoning(self, plan: Plan, row: Dialect) -> Reasoning:
-        if self._start(plan, row, plan.backend.model) == "think":
-            return "open"
-        if (plan.prompt_tail or "").rstrip().endswith(row.think_close + row.content_open):
-            return "closed"
-        # A model that never learnt to reason could stray into the opener, and never close it.
-        return "closed" if await plan.probes.knows_reasoning(row) is False else "optional"
+def _as_our_own(request: Json, profile: Profile, info: ModelInfo) -> Json:
+    """Completes a chat request that was written from another API's."""
+    request = request | {"stream": True, "stream_options": {"include_usage": True}}
+    arguments = chat.template_arguments(request)
+    if profile.row and "enable_thinking" in arguments:
+        switches = dict.fromkeys(profile.row.think_switches, arguments["enable_thinking"])
+        request["chat_template_kwargs"] = switches | arguments
+    if not info.sees_images:
+        request["messages"] = [history.without_images(message) for message in request["messages"]]
+    return request

@@ -17,7 +17,6 @@ from proxy.parsing.format import Format, Router
 Spellings = Annotated[tuple[str, ...], "marker"]
 
 _TAIL = 256  # enough of a prompt to hold a reasoning opener and the blank space after it
-_TAIL_OF_TEMPLATE = 40  # what a template writes between that opener and a client's prefill
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,7 @@ class Dialect:
     content_open: Spellings = ()  # <say>
     content_close: Spellings = ()  # </say>
     stops: Spellings = ()  # <bye>, which counts only at the reply's end
+    text_stops: tuple[str, ...] = ()  # those of `stops` that may be spelt in ordinary tokens
     drop: Spellings = ()  # tokens that mean nothing wherever they stand
     call_ends_reasoning: bool = False
 
@@ -97,13 +97,20 @@ class Dialect:
             return self.router.reasoning_tags(self)
         return (self.think_open[0], self.think_close[0]) if self.think_open else None
 
-    def region_after(self, prompt: str, prefill: int = 0) -> Region:
-        """Where a reply to `prompt` begins. Its last `prefill` characters are the client's."""
-        if prompt[-_TAIL:].rstrip().endswith(self.think_open):
-            return "think"
-        if not prefill:
-            return "content"
-        turn = prompt[-prefill - _TAIL_OF_TEMPLATE :]
-        opened = max(map(turn.rfind, self.think_open), default=-1)
-        closed = max(map(turn.rfind, self.think_close), default=-1)
-        return "think" if opened > closed else "content"
+    @property
+    def after_reasoning(self) -> str:
+        """What the model writes to end its reasoning, up to where its answer's opener may stand."""
+        return self.router.after_reasoning(self) if self.router else "".join(self.think_close[:1])
+
+    @property
+    def before_content(self) -> str:
+        return self.router.before_content() if self.router else "".join(self.content_open[:1])
+
+    @property
+    def spelt_stops(self) -> tuple[str, ...]:
+        """A row that extends another may have replaced the stops that `text_stops` is about."""
+        return tuple(stop for stop in self.text_stops if stop in self.stops)
+
+    def region_after(self, prompt: str) -> Region:
+        """Where a reply to `prompt` begins."""
+        return "think" if prompt[-_TAIL:].rstrip().endswith(self.think_open) else "content"

@@ -79,4 +79,10 @@ class Router(Protocol):
     def reasoning_tags(self, row: "Dialect") -> tuple[str, str]:
         """The text that begins a message of reasoning, and the text that ends it."""
 
+    def after_reasoning(self, row: "Dialect") -> str:
+        """The text that ends a message of reasoning and begins the next message."""
+
+    def before_content(self) -> str:
+        """The header of a message that is the answer."""
+
     def layout(self, grammar: Grammar, row: "Dialect") -> ReplyLayout: ...

@@ -20,22 +20,26 @@ from proxy.server.cors import Cors
 from proxy.server.exchange import Observer
 from proxy.server.flow import Flow
 from proxy.settings import Settings
-from proxy.wire.errors import ApiError
+from proxy.warnings import warn_once
+from proxy.wire.errors import ApiError, out_of_descriptors
 
 log = logging.getLogger("chatsieve")
 
+LAST_WORDS = 0.5  # seconds for an interrupted stream to send its error
 _OTHER_APIS = re.compile(
     r"(?P<prefix>.*?)(?:/v1/(?P<messages>messages)(?P<count>/count_tokens)?|(?:/v1)?/responses)"
 )
 
 
 class Proxy:
-    def __init__(self, settings: Settings, table: Table, observers: list[Observer]) -> None:
-        self.handlers: set[asyncio.Task[Any]] = set()
+    def __init__(
+        self, settings: Settings, table: Table, observers: list[Observer], most_requests: float
+    ) -> None:
+        self._handlers: set[asyncio.Task[Any]] = set()
         self.client = Client(settings)
         self._settings = settings
-        self._planner = Planner(settings, table, self.client)
-        self._flow = Flow(settings, self.client, self._planner, observers)
+        self._flow = Flow(Planner(settings, table, self.client), observers)
+        self._most_requests = most_requests
         self._cors = Cors(settings.cors_origin)
 
     def application(self) -> web.Application:
@@ -44,25 +48,32 @@ class Proxy:
         app.on_response_prepare.extend([headers.remove_additions, self._cors.mark])
         return app
 
+    def stop_after(self, seconds: float) -> None:
+        """Replies that are not done by then end in an error. What is only relayed is cut off."""
+        loop = asyncio.get_running_loop()
+        error = ApiError(503, "the proxy is shutting down", "shutting_down")
+        loop.call_later(seconds, self._flow.interrupt, error)
+        loop.call_later(seconds + LAST_WORDS, lambda: [task.cancel() for task in self._handlers])
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         task = asyncio.current_task()
         assert task
-        self.handlers.add(task)
+        self._handlers.add(task)
         other = (
             _OTHER_APIS.fullmatch(request.rel_url.raw_path) if request.method == "POST" else None
         )
         try:
+            if len(self._handlers) > self._most_requests:
+                raise out_of_descriptors()
             return await self._route(request, other)
         except ApiError as error:
-            if error.code in ("upstream_unreachable", "upstream_broke_off"):
+            if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
                 log.warning(error.message)
             return _refusal(error, other)
-        except RecursionError:
-            return _refusal(ApiError(400, "the request's JSON is nested too deeply"), other)
         except ConnectionError:
             return web.Response(status=499)  # the client has left
         finally:
-            self.handlers.discard(task)
+            self._handlers.discard(task)
 
     async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
         if request.method == "POST" and request.path.endswith("chat/completions"):
@@ -70,7 +81,7 @@ class Proxy:
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
             if api.name not in self._settings.api:
-                self._planner.warn_once(
+                warn_once(
                     f"/v1/{api.name} is forwarded untouched; --api {api.name} makes it parsed"
                 )
             elif other["count"]:
@@ -102,4 +113,7 @@ class Proxy:
 
 def _refusal(error: ApiError, other: re.Match[str] | None) -> web.Response:
     body = error.anthropic() if other and other["messages"] else error.openai()
-    return web.Response(status=error.status, body=dumps(body), content_type="application/json")
+    response = web.Response(status=error.status, body=dumps(body), content_type="application/json")
+    if error.code == "out_of_descriptors":
+        response.force_close()  # which frees one
+    return response

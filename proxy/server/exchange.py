@@ -1,18 +1,30 @@
-"""The record of one rewritten reply: its log line, and what the admin port is told."""
+"""The record of one chat, Messages or Responses request: its log line, and what observers see.
+
+An exchange begins when the request arrives and ends with the client's reply, however often the
+engine had to be asked in between. Observers are the inspector, the metrics and `--verbose`. `began`
+and `saw` may be called from a worker thread.
+"""
 
 import logging
 import time
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from types import TracebackType
+from typing import Literal, Protocol, Self
 
-from proxy.generation.reading import ChoiceReader, Recipe
+from proxy.apis.rewriter import Rewriter
+from proxy.engines.client import Refusal, Unreachable
+from proxy.engines.deltas import Usage
+from proxy.generation.reading import ChoiceReader
+from proxy.generation.run import Run
 from proxy.parsing.events import CallStart, Event, Note, Text
+from proxy.wire.errors import ApiError
 
 log = logging.getLogger("chatsieve")
 
 
 class Observer(Protocol):
+    def arrived(self, exchange: "Exchange") -> None: ...
     def began(self, exchange: "Exchange", reader: ChoiceReader) -> None: ...
     def saw(
         self, exchange: "Exchange", reader: ChoiceReader, text: str, events: list[Event]
@@ -25,36 +37,74 @@ class Exchange:
     api: str
     observers: list[Observer]
     started: float = field(default_factory=time.monotonic)
-    readers: list[ChoiceReader] = field(default_factory=list)
-    upstream_error: str | None = None  # one of a few fixed words
+    model: str = ""  # as the client named it
+    run: Run | None = None
+    rewriter: Rewriter | None = None  # once the engine has answered
+    forwarded_because: str = ""  # the request never became a run
+    error: ApiError | None = None  # that the client got
 
-    def new_reader(self, recipe: Recipe) -> ChoiceReader:
-        reader = ChoiceReader(recipe)
-        self.readers.append(reader)
-        if self.observers:
-            reader.tap = partial(self._tell, reader)
+    def __enter__(self) -> Self:
         for observer in self.observers:
-            observer.began(self, reader)
-        return reader
+            observer.arrived(self)
+        return self
 
-    def end(self) -> None:
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, RecursionError):
+            self.error = ApiError(400, "the request's JSON is nested too deeply")
+        elif isinstance(error, ApiError):
+            self.error = error
+        if self.run:
+            self.run.end(self.rewriter.usage if self.rewriter else Usage())
         for observer in self.observers:
             observer.ended(self)
         if self.readers:
-            recipe = self.readers[0].recipe
-            log.info(
-                "api=%s model=%.200r dialect=%s calls=%d finish=%.100s time=%.2fs",
-                self.api,
-                recipe.model,
-                recipe.dialect,
-                sum(reader.calls for reader in self.readers),
-                ",".join(repr(reader.outcome)[1:-1] for reader in self.readers),
-                time.monotonic() - self.started,
-            )
+            self._log()
+        if self.error and isinstance(error, RecursionError):
+            raise self.error from None
+
+    @property
+    def readers(self) -> list[ChoiceReader]:
+        return self.run.readers if self.run else []
+
+    @property
+    def upstream_error(self) -> Literal["unreachable", "status", "stream"] | None:
+        """How the engine failed this request, if it did."""
+        if isinstance(self.error, Unreachable):
+            return "unreachable"
+        if isinstance(self.error, Refusal):
+            return "status"
+        if self.error is None or self.error.code == "shutting_down":
+            return None
+        return "stream" if self.rewriter or self.error.status == 502 else None
+
+    def follow(self, run: Run) -> Run:
+        self.run = run
+        if self.observers:
+            run.on_reader = self._began
+        return run
+
+    def _began(self, reader: ChoiceReader) -> None:
+        reader.tap = partial(self._tell, reader)
+        for observer in self.observers:
+            observer.began(self, reader)
 
     def _tell(self, reader: ChoiceReader, text: str, events: list[Event]) -> None:
         for observer in self.observers:
             observer.saw(self, reader, text, events)
+
+    def _log(self) -> None:
+        profile = self.readers[0].profile
+        log.info(
+            "api=%s model=%.200r dialect=%s calls=%d finish=%.100s time=%.2fs",
+            self.api,
+            profile.model,
+            profile.dialect,
+            sum(reader.calls for reader in self.readers),
+            ",".join(repr(reader.outcome)[1:-1] for reader in self.readers),
+            time.monotonic() - self.started,
+        )
 
 
 class Verbose:
@@ -63,9 +113,12 @@ class Verbose:
     def __init__(self) -> None:
         self._regions: dict[ChoiceReader, str] = {}
 
+    def arrived(self, exchange: Exchange) -> None:
+        pass
+
     def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
-        recipe = reader.recipe
-        log.debug("model %.200r: dialect %s, because %s", recipe.model, recipe.dialect, recipe.why)
+        profile = reader.profile
+        log.debug("model %.200r: dialect %s (%s)", profile.model, profile.dialect, profile.why)
 
     def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
         if reader not in self._regions:

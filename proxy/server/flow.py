@@ -1,201 +1,218 @@
-"""The one rewriting flow: plan a chat request, send it, and read the reply for the client's API."""
+"""The one rewriting flow: a client's request becomes a run, and the run's reply goes to the client.
+
+Chat, Messages and Responses differ only at the two ends. A chat request goes on as it is, and its
+reply keeps the engine's status, headers and envelope. The other two are translated both ways.
+"""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable
-from functools import partial
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-import aiohttp
 from aiohttp import web
 
+from proxy import workers
 from proxy.apis.chat.choice import Style
+from proxy.apis.chat.custom_tools import custom_names, from_custom
 from proxy.apis.chat.reply import ChatReply
-from proxy.apis.translated import Api, TranslatedReply
-from proxy.engines.client import Client, Unreachable
-from proxy.engines.survey import Backend
-from proxy.generation import adapt
-from proxy.generation.planner import Plan, Planner
-from proxy.generation.reading import REASONING_KEYS
-from proxy.jsonio import Json, dumps, loads
-from proxy.server import headers, relay
-from proxy.server.bodies import read_reply, read_request
+from proxy.apis.rewriter import Reply, Rewriter
+from proxy.apis.translated import Api, TranslatedReply, Writer
+from proxy.engines.client import Refusal, read_reply
+from proxy.engines.deltas import REASONING_KEYS
+from proxy.engines.generation import Generation
+from proxy.engines.link import Origin
+from proxy.engines.model_info import ModelInfo
+from proxy.generation.planner import Planner
+from proxy.generation.run import Run
+from proxy.jsonio import Json, dumps
+from proxy.server import bodies, headers, relay
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.stream import Stream
-from proxy.settings import Settings
 from proxy.wire.chat_request import is_legacy
-from proxy.wire.errors import ApiError, bad_field, from_upstream
+from proxy.wire.errors import ApiError, bad_field, broke_off
 
 _SLOW_TO_DECODE = 2**16  # bytes
-_STATUS_PATIENCE = 4  # keep-alive intervals
-_SSE = "text/event-stream"
-_SSE_HEADERS = {"Content-Type": _SSE, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
-class _Outgoing(NamedTuple):
-    """A chat request on its way upstream."""
+class _Received(NamedTuple):
+    sent: bytes  # as the client sent it, perhaps compressed
+    raw: bytes
+    body: Json | None  # None if it is no JSON object
+    info: ModelInfo  # of the model that it asks for
 
-    request: web.Request
-    target: str
-    chat: Json
-    backend: Backend
-    raw: bytes | None = None  # the client's own bytes for `chat`; None if that is a translation
+    @property
+    def is_large(self) -> bool:
+        return len(self.raw) > workers.LARGE_REQUEST
 
 
 class Flow:
-    def __init__(
-        self, settings: Settings, client: Client, planner: Planner, observers: list[Observer]
-    ) -> None:
-        self._settings = settings
-        self._client = client
+    def __init__(self, planner: Planner, observers: list[Observer]) -> None:
         self._planner = planner
+        self._settings = planner.settings
         self._observers = observers
+        self._streams: set[Stream] = set()
+
+    def interrupt(self, error: ApiError) -> None:
+        """Ends every reply that is under way."""
+        for stream in self._streams:
+            stream.interrupt(error)
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        raw, body, ahead = await self._receive(request)
-        if body is None:
-            return await relay.forward(self._client, request, raw)
-        exchange = Exchange("chat", self._observers)
-        backend = await self._planner.backend(body, headers.credentials(request), ahead)
-        outgoing = _Outgoing(request, relay.target(request), body, backend, raw)
-        async with self._sent(outgoing, exchange) as (plan, upstream):
-            if upstream.status != 200:
-                decoded = "Content-Encoding" in upstream.headers
-                return await relay.copy(request, upstream, headers.mirror(upstream, decoded))
-            choose = partial(self._planner.recipe, plan)
-            reply = ChatReply(choose, exchange.new_reader, self._style(body, plan))
-            reply.is_expected = plan.pick.row is not None and plan.backend.engine != "unknown"
-            if upstream.content_type != _SSE:
-                given = await read_reply(upstream)
-                data = reply.whole(given)
-                changed = data is not given or "Content-Encoding" in upstream.headers
-                return await relay.send_whole(request, upstream, data, changed)
-            response = headers.mirror(upstream, new_body=True)
-            await response.prepare(request)
-            stream = Stream(request, response, reply, self._settings)
-            with stream.watched():
-                error = await stream.pump(upstream)
-                await stream.write(reply.close(error))
-            if error and reply.untouched:
-                relay.cut_off(request)
-            if reply.failed:
-                exchange.upstream_error = "stream"
-            return response
+        with Exchange("chat", self._observers) as exchange:
+            received = await self._receive(request, exchange)
+            if received.body is None:
+                return await self._forward(request, received, exchange, "the request is not JSON")
+            run, reply = self._begin_chat(request, received.body, received)
+            stream = Stream(request, reply, self._settings, bool(received.body.get("stream")))
+            del received  # a reply may take minutes, and a request may be megabytes
+            return await self._answer_chat(request, exchange, exchange.follow(run), reply, stream)
 
     async def translated(self, request: web.Request, api: Api, path: str) -> web.StreamResponse:
-        """`path` is the upstream's chat path."""
-        raw, body, ahead = await self._receive(request)
-        backend = await self._planner.backend(body or {}, headers.credentials(request), ahead)
-        if not self._planner.passes_filter(backend):
-            return await relay.forward(self._client, request, raw)
-        chat, writer = api.translate(body)
-        if api.needs_limit and "max_tokens" not in chat:
-            raise bad_field("max_tokens", "is required")
-        response = web.StreamResponse(headers=_SSE_HEADERS) if chat.get("stream") else None
-        reply = TranslatedReply(writer, is_streamed=response is not None)
-        stream = Stream(request, response, reply, self._settings)
-        # An agent compacts only on a real 400, so the status is worth waiting for.
-        with stream.watched(patience=_STATUS_PATIENCE * self._settings.keep_alive):
-            try:
-                await self._answer(api, _Outgoing(request, path, chat, backend), reply, stream)
-            except ApiError as error:
-                await stream.write(reply.fail(error))
-        if response is not None and response.prepared:
-            return response
+        """`path` is the engine's chat path."""
+        with Exchange(api.name, self._observers) as exchange:
+            received = await self._receive(request, exchange)
+            if not self._planner.profiler.passes_filter(received.info):
+                return await self._forward(
+                    request, received, exchange, "the model fails the filter"
+                )
+            chat, writer = await workers.call(received.is_large, api.translate, received.body)
+            if api.needs_limit and "max_tokens" not in chat:
+                raise bad_field("max_tokens", "is required")
+            run = Run(self._planner, chat, received.info, _translated_origin(request, path))
+            reply = TranslatedReply(writer, is_streamed=bool(chat.get("stream")))
+            stream = Stream(request, reply, self._settings, bool(chat.get("stream")))
+            del received, chat  # a reply may take minutes, and a request may be megabytes
+            return await self._answer(exchange, exchange.follow(run), reply, writer, stream)
+
+    async def count_tokens(self, request: web.Request, api: Api) -> web.StreamResponse:
+        received = await self._receive(request)
+        if self._planner.profiler.passes_filter(received.info):
+            chat, _ = await workers.call(received.is_large, api.translate, received.body)
+            origin = _translated_origin(request, "")
+            count = await self._planner.count_tokens(chat, received.info, origin)
+            if count is not None:
+                return web.json_response({"input_tokens": count})
+        return await relay.forward(self._planner.client, request, received.sent)
+
+    async def _receive(self, request: web.Request, exchange: Exchange | None = None) -> _Received:
+        sent = await bodies.read_request(request)
+        raw = await bodies.decompressed(request, sent)
+        credentials = headers.credentials(request)
+        # The engine can say what it is while we decode.
+        ahead = await self._planner.look_ahead(credentials) if len(raw) > _SLOW_TO_DECODE else None
+        body = await workers.call(len(raw) > workers.LARGE_REQUEST, bodies.decode, raw)
+        if body is None:
+            return _Received(sent, raw, None, ModelInfo())
+        if exchange and isinstance(body.get("model"), str):
+            exchange.model = body["model"][:200]
+        return _Received(sent, raw, body, await self._planner.describe(body, credentials, ahead))
+
+    async def _forward(
+        self, request: web.Request, received: _Received, exchange: Exchange, reason: str
+    ) -> web.StreamResponse:
+        exchange.forwarded_because = reason
+        return await relay.forward(self._planner.client, request, received.sent)
+
+    def _begin_chat(
+        self, request: web.Request, body: Json, received: _Received
+    ) -> tuple[Run, ChatReply]:
+        has_functions = from_custom(body) if self._planner.may_adapt(received.info) else body
+        origin = Origin(
+            headers.credentials(request),
+            headers.for_readable_reply(request),
+            relay.target(request),
+            has_custom_tools=has_functions is not body,
+            body=body,
+            raw=received.raw,
+        )
+        field = self._settings.reasoning_field
+        keys = REASONING_KEYS if field == "both" else (field,)
+        style = Style(
+            reasoning_keys=() if body.get("include_reasoning") is False else keys,
+            legacy=is_legacy(body),
+            wants_logprobs=bool(body.get("logprobs") or body.get("n_probs")),
+            custom_tools=custom_names(body) if origin.has_custom_tools else frozenset(),
+        )
+        run = Run(self._planner, has_functions, received.info, origin)
+        return run, ChatReply(run.new_reader, style, lambda: run.will_parse)
+
+    async def _answer_chat(
+        self, request: web.Request, exchange: Exchange, run: Run, reply: ChatReply, stream: Stream
+    ) -> web.StreamResponse:
+        error = None
+        try:
+            async with self._generating(exchange, run, reply, stream) as (generation, rewriter):
+                upstream = generation.response
+                if generation.is_streamed:
+                    await stream.open(headers.mirror(upstream, new_body=True))
+                    await stream.pump(generation, rewriter, run.readers)
+                elif stream.response is not None:
+                    raise broke_off("it was not a stream")
+                else:
+                    given = await read_reply(upstream)
+                    data = await workers.call(len(given) > workers.LONG_TEXT, rewriter.whole, given)
+                    is_new = data is not given or "Content-Encoding" in upstream.headers
+                    return await relay.send_whole(request, upstream, data, is_new)
+        except ApiError as failure:
+            error = exchange.error = failure
+        if stream.response is None:
+            assert error
+            if not (isinstance(error, Refusal) and error.response):
+                raise error
+            return await relay.send_whole(request, error.response, error.body, is_new=True)
+        await self._close(exchange, reply, stream, error)
+        if error and reply.untouched:
+            exchange.error = error
+            relay.cut_off(request)
+        return stream.response
+
+    async def _answer(
+        self, exchange: Exchange, run: Run, reply: TranslatedReply, writer: Writer, stream: Stream
+    ) -> web.StreamResponse:
+        error = None
+        try:
+            async with self._generating(exchange, run, reply, stream) as (generation, rewriter):
+                reader = run.new_reader("")
+                assert reader
+                reply.read_with(reader)
+                if generation.is_streamed:
+                    await stream.pump(generation, rewriter, run.readers)
+                else:
+                    given = await read_reply(generation.response)
+                    is_long = len(given) > workers.LONG_TEXT
+                    await stream.write(await workers.call(is_long, rewriter.whole, given))
+        except ApiError as failure:
+            error = failure
+        await self._close(exchange, reply, stream, error)
+        if stream.response is not None:
+            return stream.response
         if reply.error:
             raise reply.error
         return web.Response(body=dumps(writer.whole()), content_type="application/json")
 
-    async def count_tokens(self, request: web.Request, api: Api) -> web.StreamResponse:
-        raw, body, ahead = await self._receive(request)
-        credentials = headers.credentials(request)
-        backend = await self._planner.backend(body or {}, credentials, ahead)
-        if self._planner.passes_filter(backend):
-            chat, _ = api.translate(body)
-            if backend.engine != "unknown":
-                plan = await self._planner.plan(chat, backend, credentials, translated=True)
-                count = await plan.probes.count_tokens(plan.sent)
-                return web.json_response({"input_tokens": count})
-        return await relay.forward(self._client, request, raw)
-
-    async def _receive(
-        self, request: web.Request
-    ) -> tuple[bytes, Json | None, Awaitable[Backend] | None]:
-        """The body, the JSON object that it holds, and any look at the upstream begun meanwhile."""
-        raw, ahead = await read_request(request), None
-        if len(raw) > _SLOW_TO_DECODE:
-            ahead = await self._planner.look_ahead(headers.credentials(request))
-        return raw, _decode(raw), ahead
-
-    async def _answer(
-        self, api: Api, outgoing: _Outgoing, reply: TranslatedReply, stream: Stream
-    ) -> None:
-        exchange = Exchange(api.name, self._observers)
-        async with self._sent(outgoing, exchange) as (plan, upstream):
-            if upstream.status == 200:
-                recipe = self._planner.recipe(plan, "")
-                assert recipe
-                reply.read_with(exchange.new_reader(recipe))
-                error = None
-                if upstream.content_type == _SSE:
-                    error = await stream.pump(upstream)
-                else:
-                    await stream.write(reply.feed_whole(await read_reply(upstream)))
-                await stream.write(reply.close(error))
-                exchange.upstream_error = "stream" if reply.error else None
-                return
-            refusal = from_upstream(upstream.status, await read_reply(upstream))
-        chat = adapt.after_refusal(outgoing.chat, plan.backend, refusal)
-        if chat is None:
-            raise refusal
-        await self._answer(api, outgoing._replace(chat=chat, backend=plan.backend), reply, stream)
-
     @contextlib.asynccontextmanager
-    async def _sent(
-        self, outgoing: _Outgoing, exchange: Exchange
-    ) -> AsyncIterator[tuple[Plan, aiohttp.ClientResponse]]:
-        request, target, chat, surveyed, raw = outgoing
-        credentials, sent = headers.credentials(request), headers.for_readable_reply(request)
-        if raw is None:
-            sent.update({**credentials, "Content-Type": "application/json", "Accept": _SSE})
-        plans: list[Plan] = []
-
-        async def attempt() -> aiohttp.ClientResponse:
-            # Planned anew each time, as an upstream that was down could answer no probe.
-            backend = await self._planner.backend(chat, credentials) if plans else surveyed
-            plan = await self._planner.plan(chat, backend, credentials, translated=raw is None)
-            plans.append(plan)
-            data = raw if raw is not None and plan.sent == chat else dumps(plan.sent)
-            return await self._client.send("POST", target, sent, data, decompress=True)
-
+    async def _generating(
+        self, exchange: Exchange, run: Run, reply: Reply, stream: Stream
+    ) -> AsyncIterator[tuple[Generation, Rewriter]]:
+        self._streams.add(stream)
         try:
-            with contextlib.closing(await self._client.retrying(attempt, True)) as upstream:
-                exchange.upstream_error = "status" if upstream.status >= 400 else None
-                yield plans[-1], upstream
-        except ApiError as error:
-            if error.status == 502:
-                exchange.upstream_error = (
-                    "unreachable" if isinstance(error, Unreachable) else "stream"
-                )
-            raise
+            async with stream.watched():
+                with contextlib.closing(await run.start()) as generation:
+                    exchange.rewriter = Rewriter(generation.decoder, reply)
+                    yield generation, exchange.rewriter
         finally:
-            for reader in exchange.readers:
-                self._planner.learn(plans[-1], reader)
-            exchange.end()
+            self._streams.discard(stream)
 
-    def _style(self, body: Json, plan: Plan) -> Style:
-        field = self._settings.reasoning_field
-        keys = REASONING_KEYS if field == "both" else (field,)
-        return Style(
-            reasoning_keys=() if body.get("include_reasoning") is False else keys,
-            legacy=is_legacy(body),
-            wants_logprobs=bool(body.get("logprobs") or body.get("n_probs")),
-            hides_prompt=plan.sent.get("return_prompt_text") != body.get("return_prompt_text"),
-        )
+    async def _close(
+        self, exchange: Exchange, reply: Reply, stream: Stream, error: ApiError | None
+    ) -> None:
+        rest = exchange.rewriter.decoder.close() if exchange.rewriter else []
+        is_long = sum(reader.held for reader in exchange.readers) > workers.LONG_TEXT
+        output = await workers.call(is_long, reply.close, rest, error)
+        exchange.error = reply.error
+        await stream.write(output)
 
 
-def _decode(raw: bytes) -> Json | None:
-    try:
-        body = loads(raw)
-    except ValueError:
-        return None
-    return body if isinstance(body, dict) else None
+def _translated_origin(request: web.Request, path: str) -> Origin:
+    credentials, sent = headers.credentials(request), headers.for_readable_reply(request)
+    sent.update({**credentials, "Content-Type": "application/json", "Accept": "text/event-stream"})
+    return Origin(credentials, sent, path, is_translated=True)

@@ -3,7 +3,7 @@
 from aiohttp import ClientResponse, web
 from multidict import CIMultiDict, MultiMapping
 
-from proxy.engines.survey import Credentials
+from proxy.engines.model_info import Credentials
 
 _HOP_BY_HOP = (
     "connection",
@@ -33,7 +33,7 @@ def for_upstream(request: web.Request, *also_dropped: str) -> CIMultiDict[str]:
 
 def for_readable_reply(request: web.Request) -> CIMultiDict[str]:
     """For a request whose body may change, and whose reply is to be read."""
-    headers = for_upstream(request, "content-length")
+    headers = for_upstream(request, *_OF_THE_BODY)
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "identity"
     return headers

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
+import math
 import os
 import signal
 import socket
@@ -23,6 +24,8 @@ T = TypeVar("T")
 log = logging.getLogger("chatsieve")
 
 _BACKLOG = 2048
+_SPARE_DESCRIPTORS = 32  # for the process itself, probes, and clients that are told to come back
+_SWITCH_INTERVAL = 0.001  # seconds that a worker thread may keep the streams waiting
 
 
 class CannotListen(Exception):
@@ -30,6 +33,7 @@ class CannotListen(Exception):
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource
@@ -41,6 +45,16 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return uvloop.run(main)
+
+
+def _most_requests() -> float:
+    """With no descriptor left, a connection cannot even be taken in order to refuse it."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return math.inf if limit == resource.RLIM_INFINITY else (limit - _SPARE_DESCRIPTORS) // 2
 
 
 async def serve(settings: Settings, table: Table) -> None:
@@ -81,15 +95,14 @@ async def serving(settings: Settings, table: Table) -> AsyncIterator[str]:
             observers += admin.observers
             site = listening(admin.application(), "127.0.0.1", settings.admin_port)
             log.info("the inspector is at %s", await stack.enter_async_context(site))
-        proxy = Proxy(settings, table, observers)
+        proxy = Proxy(settings, table, observers, _most_requests())
         stack.push_async_callback(proxy.client.close)
         grace = settings.shutdown_timeout
         site = listening(
             proxy.application(), settings.host, settings.port, settings.reuse_port, grace
         )
         yield await stack.enter_async_context(site)
-        # On its own, aiohttp would wait for twice the timeout.
-        asyncio.get_running_loop().call_later(grace, lambda: [t.cancel() for t in proxy.handlers])
+        proxy.stop_after(grace)  # on its own, aiohttp would wait for twice the timeout
 
 
 @contextlib.asynccontextmanager

@@ -1,123 +1,152 @@
-"""Moving a rewritten stream from the upstream to the client, and keeping it alive in silence."""
+"""Moves a reply from the engine to the client, and watches over it while nothing moves.
+
+Silence is normal: a request may wait in the engine's queue, and a call is held until it is whole.
+So the client is sent keep-alives. But an engine that has begun and then says nothing for too long
+has stalled, and the reply then ends in an error. So does one that outlives the proxy.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from time import monotonic
-from typing import Protocol
 
-import aiohttp
 from aiohttp import web
 
+from proxy import workers
+from proxy.apis.rewriter import Reply, Rewriter
 from proxy.engines.client import BROKEN_BODY, unread
-from proxy.server import shortcut
+from proxy.engines.generation import Generation
+from proxy.generation.reading import ChoiceReader
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError, broke_off
 from proxy.wire.sse import EventTooLarge
 
-
-class Rewriter(Protocol):
-    def feed(self, data: bytes) -> bytes: ...
-    def keep_alive(self) -> bytes: ...
-
-
-class _BrokeOff(Exception):
-    pass
+_HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",
+}
+# Agents shorten their history only on an HTTP 400, and an open stream has already said 200. So the
+# engine's status is waited for through this many keep-alive intervals.
+_INTERVALS_FOR_STATUS = 4
 
 
 class Stream:
-    """With no response, the client wants its reply whole, and the rewriter gives no bytes."""
-
     def __init__(
-        self,
-        request: web.Request,
-        response: web.StreamResponse | None,
-        rewriter: Rewriter,
-        settings: Settings,
+        self, request: web.Request, reply: Reply, settings: Settings, is_wanted: bool
     ) -> None:
+        """Unless a stream `is_wanted`, none is opened just to keep the client waiting."""
+        self.response: web.StreamResponse | None = None  # once its headers are sent
         self._request = request
-        self._response = response
-        self._rewriter = rewriter
+        self._reply = reply
         self._settings = settings
-        self._upstream: aiohttp.ClientResponse | None = None
-        self._quiet_since = monotonic()
-        self._last_read: float | None = None  # None while the prompt is being processed
-        self._is_waiting = False
-        self._direct: asyncio.Transport | None = None  # the client's, while the shortcut is open
+        self._is_wanted = is_wanted
+        self._rewriter: Rewriter | None = None
+        self._last_write = monotonic()
+        self._is_reading = False  # as opposed to waiting for a slow client
+        self._is_on_worker = False
+        self._deadline = asyncio.timeout(None)
+        self._interruption: ApiError | None = None
 
-    @contextlib.contextmanager
-    def watched(self, patience: float = 0) -> Iterator[None]:
-        """Until `pump` begins, keep-alives wait for `patience` seconds."""
-        watch = asyncio.create_task(self._watch(monotonic() + patience))
+    @contextlib.asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """Raises the error that `interrupt` is given."""
+        watch = asyncio.create_task(self._watch())
         try:
-            yield
+            async with self._deadline:
+                yield
+        except TimeoutError:
+            if self._interruption:
+                raise self._interruption from None
+            raise
         finally:
             watch.cancel()
 
+    def interrupt(self, error: ApiError) -> None:
+        if self._interruption is None:
+            self._interruption = error
+            self._deadline.reschedule(0)
+
+    async def open(self, response: web.StreamResponse) -> None:
+        """Does nothing if the stream is open already."""
+        if self.response is None:
+            self.response = response
+            await response.prepare(self._request)
+
     async def write(self, data: bytes) -> None:
-        if data and self._response is not None:
-            self._quiet_since = monotonic()
-            if not self._response.prepared:
-                await self._response.prepare(self._request)
-            await self._response.write(data)
+        if data:
+            self._last_write = monotonic()
+            if self.response is None:
+                await self.open(web.StreamResponse(headers=_HEADERS))
+            assert self.response is not None
+            await self.response.write(data)
 
-    async def pump(self, upstream: aiohttp.ClientResponse) -> ApiError | None:
-        """Runs to the upstream's end, and returns the error if that was not a clean one.
+    async def pump(
+        self, generation: Generation, rewriter: Rewriter, readers: list[ChoiceReader]
+    ) -> None:
+        """Runs to the end of the engine's stream, and raises ApiError if that is not a clean one.
 
-        Each read waits for the write before it, so a slow client holds the upstream back.
+        Each read waits for the write before it, so a slow client holds the engine back.
         """
-        self._upstream = upstream
+        self._rewriter = rewriter
+        read, data, received = generation.response.content.readany, generation.head, 0
         try:
-            with shortcut.offering(upstream.content, self._write_at_once):
-                while data := await self._read(upstream):
-                    await self.write(self._rewriter.feed(data))
-        except (_BrokeOff, EventTooLarge) as error:
-            if isinstance(error, _BrokeOff):
-                await self.write(self._rewriter.feed(unread(upstream)))
-            return broke_off(str(error))
-        return None
+            while True:
+                received += len(data)
+                if received > workers.LONG_TEXT and _is_long(data, rewriter, readers):
+                    output = await self._feed_on_worker(rewriter, data)
+                else:
+                    output = rewriter.feed(data)
+                if output and self.response is not None:
+                    self._last_write = monotonic()
+                    await self.response.write(output)
+                elif output:
+                    await self.write(output)
+                self._is_reading = True
+                try:
+                    data = await read()
+                except BROKEN_BODY:
+                    await self.write(rewriter.feed(unread(generation.response)))
+                    raise broke_off("the connection closed") from None
+                self._is_reading = False
+                if not data:
+                    return
+        except EventTooLarge as error:
+            raise broke_off(str(error)) from None
 
-    async def _read(self, upstream: aiohttp.ClientResponse) -> bytes:
-        if self._last_read is not None:
-            self._last_read = monotonic()  # time spent on a slow client is no stall
-        may_skip_handler = self._response is None or "Transfer-Encoding" in self._response.headers
-        self._is_waiting = True
+    async def _feed_on_worker(self, rewriter: Rewriter, data: bytes) -> bytes:
+        self._is_on_worker = True
         try:
-            if not (data := upstream.content.read_nowait()):
-                self._direct = self._request.transport if may_skip_handler else None
-                data = await upstream.content.readany()
-        except BROKEN_BODY:
-            raise _BrokeOff("the connection closed") from None
+            return await workers.call(True, rewriter.feed, data)
         finally:
-            self._direct, self._is_waiting = None, False
-        self._last_read = monotonic()
-        return data
+            self._is_on_worker = False
 
-    def _write_at_once(self, data: bytes) -> bool:
-        transport = self._direct
-        if transport is None or transport.is_closing() or transport.get_write_buffer_size():
-            self._direct = None  # what follows must queue behind this
-            return False
-        self._last_read = now = monotonic()
-        if output := self._rewriter.feed(data):
-            self._quiet_since = now
-            transport.write(b"%x\r\n%b\r\n" % (len(output), output))
-        return True
-
-    async def _watch(self, patient_until: float) -> None:
+    async def _watch(self) -> None:
         interval, stall = self._settings.keep_alive, self._settings.stall_timeout
+        patient_until = monotonic() + _INTERVALS_FOR_STATUS * interval
+        progress, moved = 0, monotonic()
         with contextlib.suppress(ConnectionError):
             while True:
-                due = self._quiet_since + interval - monotonic()
-                await asyncio.sleep(min(due if due > 0 else interval, stall / 4 or interval))
-                now = monotonic()
-                silence = now - self._last_read if self._is_waiting and self._last_read else 0
-                if self._upstream and 0 < stall < silence:
-                    self._upstream.content.set_exception(
-                        _BrokeOff(f"it sent nothing for {stall:g} s")
-                    )
+                due = self._last_write + interval - monotonic()
+                await asyncio.sleep(min(due if due > 0 else interval, stall / 8 or interval))
+                now, rewriter = monotonic(), self._rewriter
+                # The wait for the first token has no limit, and a slow client is no stall.
+                if not (rewriter and rewriter.progress == progress > 0 and self._is_reading):
+                    progress, moved = rewriter.progress if rewriter else 0, now
+                elif 0 < stall <= now - moved:
+                    self.interrupt(broke_off(f"it sent nothing for {stall:g} s"))
                     return
-                may_speak = self._response is not None and (self._upstream or now >= patient_until)
-                # The timer can fire a little early.
-                if may_speak and now - self._quiet_since > interval * 0.99:
-                    await self.write(self._rewriter.keep_alive())
+                may_speak = self.response is not None or (
+                    self._is_wanted and (rewriter or now >= patient_until)
+                )
+                is_due = now - self._last_write > interval * 0.99  # the timer can fire early
+                if may_speak and is_due and not self._is_on_worker:
+                    await self.write(self._reply.keep_alive())
+
+
+def _is_long(data: bytes, rewriter: Rewriter, readers: list[ChoiceReader]) -> bool:
+    """Whether this read could set off long work: it is large, or may complete something large."""
+    waiting = len(data) + rewriter.decoder.pending
+    for reader in readers:
+        waiting += reader.held
+    return waiting > workers.LONG_TEXT

@@ -1,6 +1,10 @@
-"""What a chat request asks for. A field of the wrong type is the upstream's to refuse."""
+"""What a chat request asks for.
 
-from typing import Any
+A request stays the dictionary that its client sent, so that fields unknown to us reach the engine.
+These functions read it without judging it: a field of the wrong type is the engine's to refuse.
+"""
+
+from typing import Any, NamedTuple
 
 from proxy.jsonio import Json, as_object, objects_in, without
 
@@ -15,10 +19,8 @@ def tool_call(call_id: str, name: str, arguments: str) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def offered_tools(request: Json) -> dict[str, Any]:
-    """The parameters of each tool that the model may call, by name."""
-    if request.get("tool_choice") == "none":
-        return {}
+def listed_tools(request: Json) -> dict[str, Any]:
+    """The parameters of each tool in the request, by name."""
     functions = [as_object(tool.get("function")) for tool in objects_in(request.get("tools"))]
     return {
         function["name"]: function.get("parameters")
@@ -27,25 +29,82 @@ def offered_tools(request: Json) -> dict[str, Any]:
     }
 
 
-def forced_tools(request: Json) -> list[str]:
-    """The tools of which the model must call one; empty if it need not call."""
-    if request.get("tool_choice") == "required":
-        return list(offered_tools(request))
+def offered_tools(request: Json) -> dict[str, Any]:
+    """Those of the listed tools that `tool_choice` lets the model call."""
+    if request.get("tool_choice") == "none":
+        return {}
+    tools, chosen = listed_tools(request), chosen_names(request)
+    return tools if chosen is None else {name: tools[name] for name in chosen if name in tools}
+
+
+def chosen_names(request: Json) -> list[str] | None:
+    """The tools that `tool_choice` names, alone or under `allowed_tools`. None if it names none."""
     choice = as_object(request.get("tool_choice"))
-    allowed = as_object(choice.get("allowed_tools"))
-    picks = objects_in(allowed.get("tools")) if allowed.get("mode") == "required" else [choice]
+    if "allowed_tools" in choice:
+        picks = objects_in(as_object(choice["allowed_tools"]).get("tools"))
+    elif "function" in choice:
+        picks = [choice]
+    else:
+        return None
     names = [as_object(pick.get("function")).get("name") for pick in picks]
     return [name for name in names if isinstance(name, str)]
 
 
+def forced_tools(request: Json) -> list[str]:
+    """The tools of which the model must call one; empty if it need not call."""
+    choice = request.get("tool_choice")
+    if choice == "required":
+        return list(listed_tools(request))
+    allowed = as_object(choice).get("allowed_tools")
+    if allowed is not None and as_object(allowed).get("mode") != "required":
+        return []
+    return chosen_names(request) or []
+
+
+def wants_one_call(request: Json) -> bool:
+    names_one_tool = "function" in as_object(request.get("tool_choice"))
+    return names_one_tool or request.get("parallel_tool_calls") is False
+
+
 def answer_schema(request: Json) -> Json | None:
-    """The schema that the content must follow, if JSON is asked for."""
-    wanted = as_object(request.get("response_format"))
+    """The schema that the content must follow, if JSON is asked for.
+
+    Beside OpenAI's spelling, llama-server takes a `schema` straight inside `response_format`, and
+    a `json_schema` at the top level. An empty schema means any object.
+    """
+    wanted, top_level = as_object(request.get("response_format")), request.get("json_schema")
     if wanted.get("type") == "json_object":
-        return {"type": "object"}
-    if wanted.get("type") == "json_schema":
-        return as_object(as_object(wanted.get("json_schema")).get("schema")) or {"type": "object"}
-    return None
+        schema = wanted.get("schema", top_level)
+    elif wanted.get("type") == "json_schema":
+        schema = as_object(wanted.get("json_schema", wanted)).get("schema")
+    elif isinstance(top_level, dict):
+        schema = top_level
+    else:
+        return None
+    return as_object(schema) or {"type": "object"}
+
+
+class Prefill(NamedTuple):
+    """A last message of the assistant's, which the model is to go on with."""
+
+    reasoning: str
+    content: str
+    continues_reasoning: bool
+
+    @property
+    def text(self) -> str:
+        """What stands last in the prompt."""
+        return self.reasoning if self.continues_reasoning else self.content
+
+
+def prefill_of(request: Json) -> Prefill | None:
+    last = last_message(request)
+    if last.get("role") != "assistant" or last.get("tool_calls"):
+        return None
+    reasoning, content = text_of(last.get("reasoning_content")), text_of(last.get("content"))
+    part = request.get("continue_final_message")
+    is_unfinished = part != "content" and bool(reasoning) and not content
+    return Prefill(reasoning, content, part == "reasoning_content" or is_unfinished)
 
 
 def earlier_call_ids(request: Json) -> list[str]:

@@ -1,4 +1,8 @@
-"""A failure, and the shape that each API gives it."""
+"""A failure, and the shape that each API gives it.
+
+Context overflow gets special care. Each engine words it differently, and an agent shortens its
+history only if it recognises the error, so all wordings become the one that agents know.
+"""
 
 import re
 
@@ -7,7 +11,8 @@ from proxy.jsonio import Json, as_object, load_object
 _OVERFLOW = "context_length_exceeded"
 _OVERFLOW_WORDS = re.compile(
     r"exceed_context_size|context_length_exceeded|maximum context length|maximum model length"
-    r"|exceeds the available context"
+    r"|exceeds the available context|longer than the model's context length"
+    r"|exceeds the maximum allowed length"
 )
 _ANTHROPIC_TYPES = {
     401: "authentication_error",
@@ -51,6 +56,11 @@ def bad_field(field: str, problem: str) -> ApiError:
 
 def broke_off(cause: str) -> ApiError:
     return ApiError(502, f"the upstream's reply broke off: {cause}", "upstream_broke_off")
+
+
+def out_of_descriptors() -> ApiError:
+    message = "the proxy is out of file descriptors; raise its limit (ulimit -n, or LimitNOFILE)"
+    return ApiError(503, message, "out_of_descriptors")
 
 
 def from_upstream(status: int, body: bytes) -> ApiError:

@@ -8,21 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.apis.chat.choice import Style
-from proxy.apis.chat.reply import ChatReply
-from proxy.generation.reading import ChoiceReader, Recipe
 from proxy.parsing.options import Options
 from proxy.wire import sse
 from tests.support.models import KIMI, LAGUNA
 from tests.support.parse import TABLE, cut_at
+from tests.support.replies import as_chat
 from tests.support.stand_in import CALL, USAGE, chunk, event, spaced, stream_of
 from tests.support.web import ARGUMENTS, QUESTION, chat
 
 
 def rewrite(reads, style=None, **options):
     options = Options("think", {"read_file": None}, **options)
-    recipe = Recipe("laguna", TABLE.named("laguna"), "", options)
-    reply = ChatReply(lambda model: recipe, ChoiceReader, style or Style())
-    return b"".join(map(reply.feed, reads)) + reply.close(None)
+    reply = as_chat(TABLE.named("laguna"), options, style)
+    return b"".join(map(reply.feed, reads)) + reply.close()
 
 
 def decoded(output):

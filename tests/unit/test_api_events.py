@@ -37,7 +37,7 @@ def calls(draw):
 texts = st.builds(
     Text, st.sampled_from(["think", "content"]), st.text(min_size=1, max_size=4), st.just(0)
 )
-singles = texts | st.sampled_from([KEEP_ALIVE, Note("repair", "", 0)])
+singles = texts | st.sampled_from([KEEP_ALIVE, Note("repair", "", 0, 0)])
 replies = st.lists(singles.map(lambda one: [one]) | calls(), max_size=8).map(
     lambda groups: [event for group in groups for event in group]
 )

@@ -18,10 +18,10 @@ messages = junk | st.fixed_dictionaries(
 @settings(max_examples=500)
 @given(messages)
 def test_the_quick_look_equals_the_general_path(message):
-    assert history.mend([message], None, is_vllm=False) == [history._readable(message)]
+    assert history.mend([message], None, False) == [history._readable(message)]
 
 
 def test_a_sound_message_is_not_copied():
     call = {"id": "a", "function": {"name": "f", "arguments": '{"a": 1}'}}
     sound = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
-    assert list(map(id, history.mend(sound, None, is_vllm=False))) == list(map(id, sound))
+    assert list(map(id, history.mend(sound, None, False))) == list(map(id, sound))

@@ -5,10 +5,10 @@ import ast
 from tests.support.processes import ROOT
 
 LAYERS = [
-    *("cli", "server", "apis", "generation", "engines"),
-    *("formats", "parsing", "schema", "wire", "settings", "jsonio"),
+    *("cli", "server", "apis", "generation", "engines", "profile"),
+    *("formats", "parsing", "schema", "wire", "settings", "jsonio", "workers", "warnings"),
 ]
-WITHOUT_IO = ["apis", *LAYERS[5:]]
+WITHOUT_IO = ["apis", *LAYERS[5:-2]]
 
 
 def test_no_import_points_up():

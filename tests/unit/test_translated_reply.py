@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.apis import translated
 from proxy.apis.messages.request import translate as messages
 from proxy.apis.responses.request import translate as responses
-from proxy.generation.reading import ChoiceReader, Recipe
+from proxy.engines import chat_decoder
 from proxy.jsonio import dumps
 from proxy.parsing.options import Options
 from tests.support.models import LAGUNA
 from tests.support.parse import TABLE
+from tests.support.replies import as_translated
 from tests.support.stand_in import chunk, spaced
 from tests.support.web import QUESTION
 
@@ -47,11 +47,10 @@ def answer(api, reads, is_streamed=True, dialect="laguna", **options):
     """The stream's bytes and the whole reply, less what is drawn anew for each reply."""
     translate, request = REQUESTS[api]
     _, writer = translate({"model": "m"} | request)
-    reply = translated.TranslatedReply(writer, is_streamed)
     options = Options("think", {"read_file": None}, **options)
-    reply.read_with(ChoiceReader(Recipe("m", dialect and TABLE.named(dialect), "", options)))
+    reply = as_translated(dialect and TABLE.named(dialect), options, writer, is_streamed)
     stream = b"".join(reply.feed(read) if read else reply.keep_alive() for read in reads)
-    stream += reply.close(None)
+    stream += reply.close()
     drawn = rb'_[0-9a-f]{24}|"created_at":\d+'
     return re.sub(drawn, b"", stream), re.sub(drawn, b"", dumps(writer.whole()))
 
@@ -73,7 +72,9 @@ def test_the_fast_path_equals_the_general_path(api, events, stream_arguments, di
 def test_an_ordinary_tokens_envelope_is_not_decoded(api, monkeypatch):
     decoded = []
     monkeypatch.setattr(
-        translated, "load_object", lambda data: data and (decoded.append(data) or json.loads(data))
+        chat_decoder,
+        "load_object",
+        lambda data: data and (decoded.append(data) or json.loads(data)),
     )
     words = [f" word{number}" for number in range(50)]
     events = [chunk({"content": word}) for word in words]

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from proxy.apis.chat.custom_tools import to_custom_call
 from proxy.apis.chat.logprobs import ContentLogprobs
-from proxy.generation.reading import REASONING_KEYS, ChoiceReader, upstream_reasoning
-from proxy.jsonio import Json, as_object, objects_in
+from proxy.engines.deltas import REASONING_KEYS, Choice
+from proxy.generation.reading import ChoiceReader
+from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.parsing.events import Arguments, CallStart, Event, Text
 from proxy.parsing.result import assemble
 from proxy.wire.chat_request import tool_call
@@ -17,7 +19,7 @@ class Style:
     reasoning_keys: tuple[str, ...] = ("reasoning_content",)  # empty: it wants no reasoning
     legacy: bool = False
     wants_logprobs: bool = False
-    hides_prompt: bool = False
+    custom_tools: frozenset[str] = frozenset()
 
 
 class ChoiceWriter:
@@ -25,31 +27,34 @@ class ChoiceWriter:
         self.reader = reader
         self._style = style
         self._logprobs = ContentLogprobs() if style.wants_logprobs else None
-        self._indexes: dict[object, int] = {}  # ours and the upstream's calls share one count
+        self._indexes: dict[object, int] = {}  # ours and the engine's calls share one count
         self._open_call = 0
+        # A custom tool's call can be turned back only once it is whole.
+        reader.adopts_engines_parts = bool(style.custom_tools)
 
-    def whole(self, choice: Json) -> Json:
-        given = as_object(choice.get("message"))
-        choice, events = self._read(choice, given, choice.get("finish_reason") or "stop")
+    @property
+    def has_logprobs(self) -> bool:
+        return self._logprobs is not None
+
+    def whole(self, choice: Choice) -> Json:
+        fields, events = self._read(choice, choice.finish or "stop")
         result = assemble(events)
-        message = self._without_text(given) | {"content": result.content}
-        if reasoning := upstream_reasoning(given) + (result.reasoning or ""):
-            message |= self._reasoning(given, reasoning)
-        calls = objects_in(message.get("tool_calls")) + [
-            tool_call(call.id, call.name, call.arguments) for call in result.calls
-        ]
+        message, reasoning, calls = self._engines_own(choice)
+        message["content"] = result.content
+        if reasoning := reasoning + (result.reasoning or ""):
+            message |= self._reasoning(choice.part, reasoning)
+        calls = calls + [self._call(call.id, call.name, call.arguments) for call in result.calls]
         if calls:
             message = self._in_kind(message | {"tool_calls": calls})
-        return choice | {"message": message}
+        return fields | {"message": message}
 
-    def streamed(self, choice: Json) -> list[Json]:
+    def streamed(self, choice: Choice) -> list[Json]:
         """The choices to send for this one, each in a chunk of its own. There may be none."""
-        delta = as_object(choice.get("delta"))
-        choice, events = self._read(choice, delta, choice.get("finish_reason"))
-        kept = self._without_text(delta)
-        if reasoning := upstream_reasoning(delta):
-            kept |= self._reasoning(delta, reasoning)
-        if calls := objects_in(delta.get("tool_calls")):
+        fields, events = self._read(choice, choice.finish)
+        kept, reasoning, calls = self._engines_own(choice)
+        if reasoning:
+            kept |= self._reasoning(choice.part, reasoning)
+        if calls:
             kept["tool_calls"] = [
                 call | {"index": self._index(str(call.get("index", 0)))} for call in calls
             ]
@@ -57,13 +62,13 @@ class ChoiceWriter:
         deltas = self.deltas(events)
         if deltas and not (reasoning or calls):
             deltas[0] = kept | deltas[0]
-        elif any(kept.values()) or not delta.get("content"):
+        elif any(kept.values()) or not choice.part.get("content"):
             deltas.insert(0, kept)
-        if not deltas and any(value for key, value in choice.items() if key not in _POSITION):
+        if not deltas and any(value for key, value in fields.items() if key not in _POSITION):
             deltas = [{}]
-        early = {"index": choice.get("index", 0), "finish_reason": None}
+        early = {"index": choice.index, "finish_reason": None}
         return [early | {"delta": item} for item in deltas[:-1]] + [
-            choice | {"delta": item} for item in deltas[-1:]
+            fields | {"delta": item} for item in deltas[-1:]
         ]
 
     def deltas(self, events: list[Event]) -> list[Json]:
@@ -90,41 +95,48 @@ class ChoiceWriter:
         call: Json = {"function": {"arguments": text}}
         if isinstance(kind, CallStart):
             self._open_call = self._index(kind)
-            call = tool_call(kind.id, kind.name, text)
+            call = self._call(kind.id, kind.name, text)
         return self._in_kind({"tool_calls": [{"index": self._open_call} | call]})
 
-    def _read(self, choice: Json, part: Json, reason: object) -> tuple[Json, list[Event]]:
-        events = self.reader.read(part)
-        if reason:
-            events = events + self.reader.finish(reason)
-        if choice.get("finish_reason") and self.reader.finish_reason == "tool_calls":
-            finish = "function_call" if self._style.legacy else "tool_calls"
-            choice = choice | {"finish_reason": finish}
-        given = as_object(choice.get("logprobs"))
+    def _call(self, call_id: str, name: str, arguments: str) -> Json:
+        call = tool_call(call_id, name, arguments)
+        return to_custom_call(call) if name in self._style.custom_tools else call
+
+    def _read(self, choice: Choice, finish: object) -> tuple[Json, list[Event]]:
+        """The choice's events, and its fields with the finish reason and logprobs that now hold."""
+        fields, events = choice.fields, self.reader.read(choice)
+        if finish:
+            events = events + self.reader.finish(finish)
+        if choice.finish and self.reader.finish_reason == "tool_calls":
+            reason = "function_call" if self._style.legacy else "tool_calls"
+            fields = fields | {"finish_reason": reason}
+        given = as_object(fields.get("logprobs"))
         if given and not self._logprobs:
             self._logprobs = ContentLogprobs()
         if self._logprobs:
-            text = part.get("content")
-            entries = self._logprobs.sift(
-                text if isinstance(text, str) else "", objects_in(given.get("content")), events
-            )
+            entries = self._logprobs.sift(choice.text, objects_in(given.get("content")), events)
             if entries or given:
-                shown = entries or "message" in choice
-                choice = choice | {"logprobs": given | {"content": entries} if shown else None}
-        return choice, events
+                shown = entries or "message" in fields
+                fields = fields | {"logprobs": given | {"content": entries} if shown else None}
+        return fields, events
+
+    def _engines_own(self, choice: Choice) -> tuple[Json, str, list[Json]]:
+        """What passes as the engine wrote it: all but the text, then its reasoning and calls."""
+        texts = ("content", *REASONING_KEYS)
+        rest = {
+            key: value
+            for key, value in choice.part.items()
+            if key not in texts or not (value and isinstance(value, str))
+        }
+        if self.reader.adopts_engines_parts:
+            return without(rest, "tool_calls"), "", []
+        return rest, choice.reasoning, choice.calls
 
     def _reasoning(self, given: Json, text: str) -> Json:
         """Under the client's field, and also under the one in which the upstream sent it."""
         keys = self._style.reasoning_keys
         own = [key for key in REASONING_KEYS if keys and given.get(key)]
         return dict.fromkeys([*keys, *own], text)
-
-    def _without_text(self, part: Json) -> Json:
-        return {
-            key: value
-            for key, value in part.items()
-            if key not in ("content", *REASONING_KEYS) or not (value and isinstance(value, str))
-        }
 
     def _index(self, call: object) -> int:
         return self._indexes.setdefault(call, len(self._indexes))

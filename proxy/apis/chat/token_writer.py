@@ -1,47 +1,34 @@
 """The fast path of a chat stream: a token's text goes into an envelope that was encoded once."""
 
-from collections.abc import Callable
-
 from proxy.apis.chat.choice import ChoiceWriter
-from proxy.apis.token_shape import TokenShape
+from proxy.engines.deltas import Chunk
 from proxy.jsonio import Json, dumps
 from proxy.parsing.events import Text
 from proxy.wire import sse
 
-WriteChunks = Callable[[Json, list[Json]], bytes]
-
 
 class TokenWriter:
-    def __init__(
-        self, shape: TokenShape, chunk: Json, writer: ChoiceWriter, write: WriteChunks
-    ) -> None:
-        self._text_of = shape.text
-        self._chunk = chunk
-        self._choice: Json = chunk["choices"][0]
-        self._writer = writer
-        self._write = write
-        self._feed = writer.reader.feed
-        self._pass_plain = writer.reader.plain_path()
+    def __init__(self, like: Chunk, choice: ChoiceWriter) -> None:
+        self.choice = choice
+        self._like = like
+        self._reader = choice.reader
         self._around = {
-            "think": self._events([writer.delta("think", sse.SLOT)]).split(sse.ENCODED_SLOT),
-            "content": self._events([writer.delta("content", sse.SLOT)]).split(sse.ENCODED_SLOT),
+            region: self._events([choice.delta(region, sse.SLOT)]).split(sse.ENCODED_SLOT)
+            for region in ("think", "content")
         }
 
-    def rewrite(self, event: bytes) -> bytes | None:
-        """None if the event has another shape."""
-        text = self._text_of(event)
-        if not text:
-            return None
-        if region := self._pass_plain(text):
+    def write(self, text: str) -> bytes:
+        if region := self._reader.pass_plain(text):
             return dumps(text).join(self._around[region])
-        events = self._feed(text)
+        events = [] if self._reader.ending else self._reader.feed(text)
         if not events:
             return b""
         first = events[0]
         if len(events) == 1 and type(first) is Text:
             return dumps(first.text).join(self._around[first.region])
-        return self._events(self._writer.deltas(events))
+        return self._events(self.choice.deltas(events))
 
     def _events(self, deltas: list[Json]) -> bytes:
-        choices = [self._choice | {"delta": delta} for delta in deltas if delta]
-        return self._write(self._chunk, choices)
+        envelope, fields = self._like.envelope, self._like.choices[0].fields
+        chunks = [envelope | {"choices": [fields | {"delta": delta}]} for delta in deltas if delta]
+        return b"".join(map(sse.data_event, chunks))

@@ -8,6 +8,8 @@ them. One block is open at a time, and a stream tells of it in three steps:
 Closed blocks are kept, so the same writer also gives the reply to a request that did not stream.
 """
 
+from typing import ClassVar
+
 from proxy.apis.translated import Outcome, new_id
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
@@ -26,6 +28,8 @@ _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filt
 
 
 class MessagesWriter:
+    call_prefix: ClassVar[str] = "toolu"
+
     def __init__(self, model: str) -> None:
         self._message: Json = {
             "id": new_id("msg"),
@@ -51,7 +55,8 @@ class MessagesWriter:
             is_open = self._open and self._open["type"] == empty["type"]
             return ([] if is_open else self._start(empty)) + self._delta(event.text)
         if isinstance(event, CallStart):
-            call = {"type": "tool_use", "id": new_id("toolu"), "name": event.name, "input": {}}
+            call_id = event.id or new_id(self.call_prefix)
+            call = {"type": "tool_use", "id": call_id, "name": event.name, "input": {}}
             return self._start(call)
         if isinstance(event, Arguments):
             return self._delta(event.text)

@@ -13,7 +13,7 @@ request that did not stream.
 
 import time
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 from proxy.apis.chat.custom_tools import custom_input
 from proxy.apis.responses.builtin_tools import BUILTIN_TOOLS, call_item
@@ -47,6 +47,8 @@ _PARTS = {
 
 
 class ResponsesWriter:
+    call_prefix: ClassVar[str] = "call"
+
     def __init__(self, request: Json, toolbox: Toolbox, summarises: bool) -> None:
         self._toolbox = toolbox
         # Codex shows only the summary, so a client that asks for one gets the text there too.
@@ -81,7 +83,7 @@ class ResponsesWriter:
             is_open = self._open and self._open["type"] == kind
             return ([] if is_open else self._start_text(kind)) + self._delta(event.text)
         if isinstance(event, CallStart):
-            return self._start_call(event.name)
+            return self._start_call(event)
         if isinstance(event, Arguments):
             return self._delta(event.text)
         if isinstance(event, CallEnd):
@@ -143,9 +145,9 @@ class ResponsesWriter:
             for part in self._parts[kind]
         ]
 
-    def _start_call(self, name: str) -> list[Json]:
-        origin = self._toolbox.origin(name)
-        item = {"call_id": new_id("call"), "name": origin.name}
+    def _start_call(self, call: CallStart) -> list[Json]:
+        origin = self._toolbox.origin(call.name)
+        item = {"call_id": call.id or new_id(self.call_prefix), "name": origin.name}
         if origin.namespace:
             item["namespace"] = origin.namespace
         if origin.kind in BUILTIN_TOOLS:

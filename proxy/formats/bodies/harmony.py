@@ -49,6 +49,12 @@ class Harmony(JsonArguments):
     def reasoning_tags(self, row: Dialect) -> tuple[str, str]:
         return self.header(self.think_channel), row.content_close[0]
 
+    def after_reasoning(self, row: Dialect) -> str:
+        return row.content_close[0] + self.message_open[0]
+
+    def before_content(self) -> str:
+        return self.header(self.content_channel)
+
     def read_header(self, buffer: Buffer, row: Dialect) -> Reading[Header | None]:
         ends = any_of(self.header_close, row.content_close)
         written, closer = yield from buffer.near(ends, _MAX_HEADER)

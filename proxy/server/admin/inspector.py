@@ -20,16 +20,16 @@ _MERGED = 4096  # characters to which neighbouring pieces are joined
 
 class _Entry:
     def __init__(self, number: int, exchange: Exchange, reader: ChoiceReader) -> None:
-        recipe = reader.recipe
-        tools = [function_tool(name, None, schema) for name, schema in recipe.options.tools.items()]
+        profile = reader.profile
+        tools = [function_tool(name, None, schema) for name, schema in reader.options.tools.items()]
         self.summary: Json = {
             "id": number,
             "version": 0,
             "at": time.time(),
             "api": exchange.api,
-            "model": recipe.model[:200],
-            "dialect": recipe.dialect,
-            "why": recipe.why,
+            "model": profile.model[:200],
+            "dialect": profile.dialect,
+            "why": profile.why,
             "starts_in": reader.starts_in,
             "first_token": None,
             "seconds": 0,
@@ -39,9 +39,9 @@ class _Entry:
             "is_cut": False,
         }
         self._request: Json = {}
-        if recipe.options.json_mode:
+        if reader.options.json_mode:
             self._request["response_format"] = {"type": "json_object"}
-        if recipe.options.one_call:
+        if reader.options.one_call:
             self._request["parallel_tool_calls"] = False
         self._tools = dumps({"tools": tools})
         if len(self._tools) > MAX_CHARACTERS:
@@ -110,6 +110,9 @@ class Inspector:
 
     def detail(self, number: int) -> Json | None:
         return self._entries[number].detail() if number in self._entries else None
+
+    def arrived(self, exchange: Exchange) -> None:
+        pass
 
     def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
         self._live[reader] = number = next(self._numbers)

@@ -37,6 +37,9 @@ class Metrics:
             registry=registry,
         )
 
+    def arrived(self, exchange: Exchange) -> None:
+        pass
+
     def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
         if exchange not in self._active:
             self._active.add(exchange)
@@ -48,14 +51,14 @@ class Metrics:
             self._first_token.observe(time.monotonic() - exchange.started)
         for event in events:
             if isinstance(event, CallEnd) and event.complete:
-                self._calls.labels(reader.recipe.dialect).inc()
+                self._calls.labels(reader.profile.dialect).inc()
             elif isinstance(event, Note) and event.kind in self._notes:
-                self._notes[event.kind].labels(reader.recipe.dialect).inc()
+                self._notes[event.kind].labels(reader.profile.dialect).inc()
 
     def ended(self, exchange: Exchange) -> None:
         self._active.discard(exchange)
         self._silent.discard(exchange)
-        dialect = exchange.readers[0].recipe.dialect if exchange.readers else "none"
+        dialect = exchange.readers[0].profile.dialect if exchange.readers else "none"
         self._requests.labels(exchange.api, dialect).inc()
         if exchange.upstream_error:
             self._errors.labels(exchange.upstream_error).inc()

@@ -1,0 +1,142 @@
+"""Finds out which engine the upstream is, and which model will serve a request.
+
+Each engine recognises itself from a GET or two. The answer is trusted for a second or two, so an
+engine that restarts with another model is noticed on the next request. If the questions fail, what
+was last known stays in force, marked as a guess.
+"""
+
+import logging
+from dataclasses import replace
+from urllib.parse import quote
+
+from proxy.engines.cache import ProbeCache, ProbeFailed
+from proxy.engines.client import IDLE_TIMEOUT, Answer, Client
+from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
+from proxy.engines.llama_server.engine import LlamaServer
+from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.openai import Engine
+from proxy.engines.vllm import Vllm
+from proxy.wire.errors import ApiError
+
+log = logging.getLogger("chatsieve")
+
+# In the order in which they are tried. The last one takes any server.
+ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (LlamaServer, Vllm, Engine)}
+
+_TIMEOUT = 2.0
+_FRESH_WHILE_CONNECTED = IDLE_TIMEOUT - 0.1  # later, a closed connection is no sign of a restart
+_FRESH = 1.0
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+
+
+class Discovery:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._cache: ProbeCache[ModelInfo] = ProbeCache()
+        self._restarts = 0
+
+    async def upstream(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
+        """The server at the upstream's address."""
+        return await self._look("", "", credentials, insists)
+
+    async def describe(
+        self,
+        requested: str,
+        credentials: Credentials,
+        upstream: ModelInfo | None = None,
+        insists: bool = False,
+    ) -> ModelInfo:
+        """The server that will answer for a model: the upstream itself, or one behind a router.
+
+        With `insists`, the engine is known to be up, so a slow answer is worth a longer wait.
+        """
+        found = upstream or await self.upstream(credentials, insists)
+        # A dot segment would take the probe out of the model's own paths.
+        if not (found.router and requested) or {".", ".."} & set(requested.split("/")):
+            return replace(found, model=found.model or requested, requested=requested)
+        if found.router == "llama-server":
+            prefix, query = "", f"?model={quote(requested, safe='', errors='replace')}"
+        else:
+            prefix, query = f"/upstream/{quote(requested, errors='replace')}", ""
+        child = await self._look(prefix, query, credentials, insists)
+        return replace(
+            child,
+            router=found.router,
+            prefix=prefix,
+            models=found.models,
+            model=(not query and child.model) or requested,
+            requested=requested,
+        )
+
+    async def _look(
+        self, prefix: str, query: str, credentials: Credentials, insists: bool
+    ) -> ModelInfo:
+        key = (prefix, query, *credentials.items())
+        # A router answers only once it has loaded the model.
+        lifetime = LOADING_TIMEOUT if prefix or query else PROBE_LIFETIME
+        seconds = LOADING_TIMEOUT if prefix or query else SECOND_TIMEOUT if insists else _TIMEOUT
+
+        async def probe() -> ModelInfo:
+            questions = _Questions(self._client, prefix, query, credentials, lifetime)
+            try:
+                return await self._identify(questions, self._cache.last(key))
+            except (ApiError, TimeoutError) as error:
+                self._restarts += 1
+                raise ProbeFailed(str(error) or "no answer") from None
+
+        try:
+            return await self._cache.get(key, self._is_fresh, probe, seconds, insists)
+        except ProbeFailed as failure:
+            last = self._cache.last(key)
+            fallback = "what it said before" if last else "the model's name"
+            log.warning(
+                "could not ask the upstream what it is (%s); going by %s", failure, fallback
+            )
+            return replace(last or ModelInfo(), is_guess=True)
+
+    async def _identify(self, questions: "_Questions", last: ModelInfo | None) -> ModelInfo:
+        engines = list(ENGINES.values())
+        if last and last.engine != Engine.name:  # it is spared the other engines' questions
+            engines.insert(0, ENGINES[last.engine])
+        for engine in engines:
+            if found := await engine.describe(questions.ask):
+                break
+        assert found
+        statuses = [answer.status for answer in questions.answers.values()]
+        if found.engine == Engine.name and not found.router:
+            # An engine may have gone unrecognised only because its answer failed.
+            if fault := next((status for status in statuses if status in _PASSING_FAULTS), None):
+                raise ApiError(fault, f"it answered {fault}")
+            if 401 in statuses:
+                found = replace(found, status=401)
+        return replace(found, run=found.run or str(self._restarts))
+
+    def _is_fresh(self, found: ModelInfo, age: float) -> bool:
+        if found.probe_connection is None or age >= _FRESH_WHILE_CONNECTED:
+            return age < _FRESH
+        if found.probe_connection.is_closing():
+            self._restarts += 1
+            return False
+        return True
+
+
+class _Questions:
+    """The GETs of one look at a server. Engines that ask the same question share its answer."""
+
+    def __init__(
+        self, client: Client, prefix: str, query: str, credentials: Credentials, seconds: float
+    ) -> None:
+        self.answers: dict[str, Answer] = {}
+        self._client = client
+        self._prefix = prefix
+        self._query = query
+        self._credentials = credentials
+        self._seconds = seconds
+
+    async def ask(self, path: str) -> Answer:
+        if path not in self.answers:
+            target = self._prefix + path + self._query
+            self.answers[path] = await self._client.ask(
+                target, self._credentials, None, self._seconds
+            )
+        return self.answers[path]

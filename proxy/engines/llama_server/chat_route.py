@@ -1,0 +1,102 @@
+"""llama-server's own chat route.
+
+With `--skip-chat-parsing` it gives raw text, but ignores `tool_choice`, `response_format` and
+reasoning budgets, so we put those back. Without the flag the server parses and constrains the reply
+itself, and we add only what it lacks.
+"""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from multidict import CIMultiDict
+
+from proxy.engines.chat_decoder import ChatDecoder
+from proxy.engines.client import Refusal
+from proxy.engines.generation import Constraint, Generation, Summary
+from proxy.engines.link import Link
+from proxy.engines.llama_server import budget, control_tokens
+from proxy.engines.llama_server.checkpoints import Checkpoint
+from proxy.engines.llama_server.prompt import drops_prefill, render
+from proxy.engines.openai import Route
+from proxy.jsonio import Json, as_object, objects_in, without
+from proxy.parsing.dialect import Dialect
+from proxy.profile import Profile
+from proxy.warnings import warn_once
+from proxy.wire.chat_request import chosen_names, forced_tools, prefill_of
+
+
+class ChatRoute(Route):
+    def __init__(self, link: Link, request: Json, profile: Profile) -> None:
+        super().__init__(link, request, profile)
+        self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
+        if not self.parses:
+            self.enforces = ("forced call", "answer", "free call")
+        elif profile.row and not profile.row.routes_by_header and not prefill_of(request):
+            # Our grammar needs `tool_choice: "none"`, under which the server returns a call as
+            # text. The exception is a call in a message of its own, which it drops.
+            self.enforces = ("forced call",)
+
+    def body(self, profile: Profile, constraint: Constraint | None) -> Json:
+        body, row = self.request, profile.row
+        if row is None:
+            return body
+        if not self.parses:
+            body = with_text_stops(budget.with_tags(body, profile), row)
+        if constraint:
+            body = with_grammar(body, constraint)
+        if body.get("grammar") and body.get("tools") and (forced_tools(body) or constraint):
+            # The server takes a grammar beside tools only this way. It still shows the tools.
+            return body | {"tool_choice": "none"}
+        return _in_servers_words(body) if self.parses else body
+
+    async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
+        link, row = self.link, profile.row
+        reviews: list[Callable[[Summary], None]] = []
+        if self.parses is False and row:
+            if await drops_prefill(link, self.request):
+                warn_once("on its chat route, llama-server --skip-chat-parsing drops a prefill")
+            if not self.request.get("stop") and await control_tokens.may_be_hidden(link, row):
+                reviews.append(partial(control_tokens.warn_if_hidden, row))
+            if link.settings.route == "auto" and link.info.router != "llama-swap":
+                checkpoint = Checkpoint(link, self.request)
+                if checkpoint.is_needed:
+                    with contextlib.suppress(Refusal, KeyError):  # the request will say why
+                        await checkpoint.make(self.request, await render(link, self.request))
+                reviews.append(checkpoint.review)
+        headers = without_resuming(link) if row else None
+        response = await link.send(self.body(profile, constraint), headers=headers)
+        return Generation(response, ChatDecoder(link.info), reviews=reviews)
+
+
+def with_grammar(body: Json, constraint: Constraint) -> Json:
+    return without(body, "response_format", "json_schema") | {"grammar": constraint.grammar}
+
+
+def with_text_stops(body: Json, row: Dialect) -> Json:
+    """Some models spell their stop marker in ordinary tokens, which ends nothing by itself."""
+    given = body.get("stop") or []
+    given = [given] if isinstance(given, str) else given
+    if not (row.spelt_stops and isinstance(given, list)):
+        return body
+    return body | {"stop": [*given, *row.spelt_stops]}
+
+
+def without_resuming(link: Link) -> CIMultiDict[str]:
+    """With this header the server would outlive the client, and replay its own unparsed bytes."""
+    headers = link.origin.headers.copy()
+    headers.popall("X-Conversation-Id", None)
+    return headers
+
+
+def _in_servers_words(body: Json) -> Json:
+    """The server reads a `tool_choice` that names tools as "auto", so it is shown only those."""
+    names = chosen_names(body)
+    if not names:
+        return body
+    tools = [
+        tool
+        for tool in objects_in(body.get("tools"))
+        if as_object(tool.get("function")).get("name") in names
+    ]
+    return body | {"tools": tools, "tool_choice": "required" if forced_tools(body) else "auto"}

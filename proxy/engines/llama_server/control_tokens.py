@@ -1,0 +1,79 @@
+"""Markers that are control tokens, which llama-server leaves out of its text unless told otherwise.
+
+On the raw route we name them in the request. On the chat route only the server's `--special` flag
+prints them, so there we can only notice that it is missing, and say so.
+"""
+
+from proxy.engines.generation import Summary
+from proxy.engines.link import Link
+from proxy.engines.openai import Finding
+from proxy.formats.rows import fields_of
+from proxy.parsing.dialect import Dialect
+from proxy.warnings import warn_once
+from proxy.wire.errors import ApiError
+
+_OPENERS = ("think_open", "section_open", "call_open", "args_open", "key_open", "raw_quote")
+
+
+async def of_row(link: Link, row: Dialect) -> list[str]:
+    """The tokens that the row's markers are made of, less those that end a reply."""
+
+    async def probe() -> list[str]:
+        body = {"content": "\n".join(row.markers), "with_pieces": True}
+        pieces = [token["piece"] for token in (await link.post("/tokenize", body))["tokens"]]
+        return sorted({piece for piece in pieces if isinstance(piece, str) and len(piece) > 2})
+
+    pieces = await link.learn("its markers' tokens", probe, row) or row.markers
+    return [piece for piece in pieces if piece not in row.stops]
+
+
+async def may_be_hidden(link: Link, row: Dialect) -> bool:
+    """Whether the chat route would hide some of the row's markers without --special."""
+    if not row.special and row.bare != "never":
+        return False
+
+    async def probe() -> bool:
+        as_tokens, as_text = [
+            await link.post("/tokenize", {"content": _openers(row), "parse_special": special})
+            for special in (True, False)
+        ]
+        return bool(as_tokens["tokens"] != as_text["tokens"])
+
+    found = await link.learn("its control tokens", probe, row)
+    return row.special if found is None else found
+
+
+def warn_if_hidden(row: Dialect, summary: Summary) -> None:
+    """With --special, a reply that the model ended itself ends in its stop token."""
+    endings = [text.rstrip() for text in summary.natural_endings]
+    if not row.spelt_stops and not all(text.endswith(row.stops) for text in endings):
+        warn_once(
+            f"llama-server hides the markers of the dialect {row.name}, so calls cannot be read: "
+            "start it with --special"
+        )
+
+
+async def finding(link: Link, row: Dialect) -> Finding:
+    if not await may_be_hidden(link, row):
+        return Finding("--special", "not needed")
+    try:
+        is_printed = await _prints_markers(link, row)
+    except (ApiError, KeyError, TimeoutError):
+        return Finding("--special", "needed, and could not be checked")
+    if is_printed:
+        return Finding("--special", "needed, and on")
+    fix = "restart llama-server with --special, or with neither flag"
+    return Finding("--special", "missing, so this dialect's markers are hidden", fix)
+
+
+async def _prints_markers(link: Link, row: Dialect) -> bool:
+    """Makes the server generate the row's markers. This takes a slot, so only `doctor` does it."""
+    tokens = (await link.post("/tokenize", {"content": _openers(row)}))["tokens"]
+    grammar = "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
+    body = {"prompt": "Say it.", "grammar": grammar, "n_predict": len(tokens)}
+    return _openers(row) in str((await link.post("/completion", body)).get("content"))
+
+
+def _openers(row: Dialect) -> str:
+    fields = fields_of(row)
+    return " ".join(fields[name][0].strip() for name in _OPENERS if fields.get(name))

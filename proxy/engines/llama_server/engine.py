@@ -1,0 +1,130 @@
+"""llama-server, with `--skip-chat-parsing` or without, and the choice between its two routes.
+
+A server with that flag returns raw text on its chat route. A server without it parses the text
+itself there, so we take the raw route instead: we ask it for the prompt, and then for a plain
+completion. Whatever the raw route cannot do as well as the server alone goes by the chat route.
+"""
+
+from dataclasses import replace
+
+from proxy.engines.client import Refusal
+from proxy.engines.llama_server import control_tokens, raw_route
+from proxy.engines.llama_server.chat_route import ChatRoute
+from proxy.engines.llama_server.prompt import drops_prefill, render
+from proxy.engines.model_info import Ask, ModelInfo, digest, from_listing
+from proxy.engines.openai import Engine, Finding, Route
+from proxy.jsonio import Json, as_object
+from proxy.profile import Profile
+from proxy.wire.chat_request import template_arguments
+
+_NO_SUCH_TYPE = "no such type"
+_LOST_WITH_THE_FLAG = (
+    "with --skip-chat-parsing, llama-server leaves reasoning or turn markers out of some models' "
+    "prompts (gpt-oss, Ministral, Gemma 4, LFM2.5); start it without the flag to avoid that"
+)
+_LOST_ON_THE_CHAT_ROUTE = (
+    "llama-server's own parser and grammar handle the calls, so slips in them are not repaired"
+)
+_LOST_ON_THE_RAW_ROUTE = (
+    "resuming a stream, and --reasoning-budget-message; on builds before December 2026, "
+    "--reasoning-budget too"
+)
+
+
+class LlamaServer(Engine):
+    name = "llama-server"
+    title = "llama-server"
+    can_render = True
+    shows_restarts = True
+
+    @classmethod
+    async def describe(cls, ask: Ask) -> ModelInfo | None:
+        answer = await ask("/props")
+        props = answer.body
+        if props.get("role") == "router":
+            return replace(from_listing(await ask("/v1/models")), router="llama-server", model="")
+        if not props.keys() & {"chat_template", "default_generation_settings"}:
+            return None
+        path = str(props.get("model_path") or "")
+        model = str(props.get("model_alias") or path.rpartition("/")[2])
+        template = str(props.get("chat_template") or "")
+        size = as_object(props.get("default_generation_settings")).get("n_ctx")
+        return ModelInfo(
+            cls.name,
+            models=(model,),
+            sources={model: path},
+            context_sizes={model: size} if isinstance(size, int) else {},
+            model=model,
+            template=template,
+            eos_token=str(props.get("eos_token") or ""),
+            build=str(props.get("build_info") or ""),
+            sees_images=as_object(props.get("modalities")).get("vision") is not False,
+            is_asleep=props.get("is_sleeping") is True,
+            identity=digest([model, path, template]),
+            # The server draws this marker at random each time that it starts.
+            run=str(props.get("media_marker") or ""),
+            probe_connection=answer.connection,
+        )
+
+    async def render(self, request: Json) -> str:
+        return await render(self.link, request)
+
+    async def tokenize(self, text: str) -> list[int]:
+        return list((await self.link.post("/tokenize", {"content": text}))["tokens"])
+
+    async def count_tokens(self, request: Json) -> int:
+        body = {"content": await self.render(request), "add_special": True}
+        return len((await self.link.post("/tokenize", body))["tokens"])
+
+    async def parses(self) -> bool | None:
+        """Only a server that parses reads the schema of a request that it is asked to render."""
+
+        async def probe() -> bool:
+            wanted = {"type": "json_schema", "json_schema": {"schema": {"type": _NO_SUCH_TYPE}}}
+            question = [{"role": "user", "content": "Hello?"}]
+            try:
+                await self.render({"messages": question, "response_format": wanted})
+            except Refusal as refusal:
+                if _NO_SUCH_TYPE in refusal.message:
+                    return True
+                raise
+            return False
+
+        return await self.link.learn("its parsing flag", probe)
+
+    def in_own_terms(self, request: Json) -> Json:
+        if "reasoning_effort" not in request:
+            return request
+        # Older builds read the effort only from the template's arguments.
+        arguments = {"reasoning_effort": request["reasoning_effort"]} | template_arguments(request)
+        return request | {"chat_template_kwargs": arguments}
+
+    async def route(self, request: Json, profile: Profile) -> Route:
+        if await self._prefers_raw_route(request, profile) and (
+            route := await raw_route.open_route(self.link, request, profile)
+        ):
+            return route
+        return ChatRoute(self.link, request, profile)
+
+    async def findings(self, profile: Profile, route: Route) -> list[Finding]:
+        if route.name == "raw":
+            found = [Finding("route", "raw: /apply-template, then /completion")]
+            lost = _LOST_ON_THE_RAW_ROUTE if profile.engine_parses else _LOST_WITH_THE_FLAG
+            return [*found, Finding("gives up", lost)]
+        if profile.engine_parses:
+            found = [Finding("route", "chat, on a server that parses for itself")]
+            return [*found, Finding("gives up", _LOST_ON_THE_CHAT_ROUTE)]
+        found = [Finding("route", "chat, on a server with --skip-chat-parsing")]
+        found.append(Finding("gives up", _LOST_WITH_THE_FLAG))
+        if profile.row:
+            found.append(await control_tokens.finding(self.link, profile.row))
+        return found
+
+    async def _prefers_raw_route(self, request: Json, profile: Profile) -> bool:
+        chosen = self.link.settings.route
+        # llama-swap applies its filters to a request only on the chat route.
+        if chosen == "chat" or (chosen == "auto" and self.info.router == "llama-swap"):
+            return False
+        if profile.row and (profile.engine_parses or chosen == "raw"):
+            return True
+        return profile.engine_parses is False and await drops_prefill(self.link, request)

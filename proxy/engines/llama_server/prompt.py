@@ -1,0 +1,74 @@
+"""Getting a request's prompt from llama-server, with a client's prefill at its end.
+
+A prefill is a last message of the assistant's, which the model is to go on with. A server with
+`--skip-chat-parsing` drops it, and the assistant's header with it. There we render the messages
+before it, and append the prefill as the server would have.
+"""
+
+from proxy.engines.link import Link
+from proxy.jsonio import Json, without
+from proxy.parsing.dialect import Dialect
+from proxy.wire.chat_request import Prefill, prefill_of
+
+_QUESTION = {"role": "user", "content": "Hello?"}
+_BEGUN = "It begins so"
+
+
+async def render(link: Link, request: Json) -> str:
+    # With any other choice the server also builds its own grammar, which is slow and can refuse
+    # a tool's schema. The tools are in the prompt all the same.
+    choice = {"tool_choice": "none"} if request.get("tools") else {}
+    return str((await link.post("/apply-template", request | choice))["prompt"])
+
+
+async def drops_prefill(link: Link, request: Json) -> bool:
+    """Whether the request ends in a prefill that this server leaves out of the prompt."""
+    if prefill_of(request) is None or len(request["messages"]) < 2:
+        return False
+    if request.get("continue_final_message"):
+        return True
+
+    async def probe() -> bool:
+        # Under --no-prefill-assistant the message stays, as a finished turn.
+        messages = [_QUESTION, {"role": "assistant", "content": _BEGUN}]
+        return _BEGUN not in await render(link, {"messages": messages})
+
+    return bool(await link.learn("how it treats a prefill", probe))
+
+
+async def render_with_prefill(link: Link, request: Json, row: Dialect | None) -> str:
+    prefill = prefill_of(request)
+    assert prefill
+    earlier = without(request, "continue_final_message", "add_generation_prompt")
+    prompt = await render(link, earlier | {"messages": request["messages"][:-1]})
+    if row is None or not (prefill.reasoning or prefill.content):
+        return prompt + prefill.content
+    return prompt + await _continuation(link, prompt, prefill, row)
+
+
+async def _continuation(link: Link, prompt: str, prefill: Prefill, row: Dialect) -> str:
+    """What must follow the assistant's header for the model to go on with `prefill`."""
+    is_open = row.region_after(prompt) == "think"
+    written = ""
+    if row.reasoning_tags and (is_open or prefill.reasoning):
+        written = ("" if is_open else row.reasoning_tags[0]) + prefill.reasoning
+        if prefill.continues_reasoning:
+            return written
+        written += await _closing(link, row) if is_open else row.after_reasoning
+    if prompt.endswith(row.content_open):
+        return prefill.content
+    return written + row.before_content + prefill.content
+
+
+async def _closing(link: Link, row: Dialect) -> str:
+    """The reasoning closer, with the blank space that the template puts around it."""
+
+    async def probe() -> str:
+        opened, closed = [
+            await render(link, {"messages": [_QUESTION], "chat_template_kwargs": switches})
+            for switches in (dict.fromkeys(row.think_switches, on) for on in (True, False))
+        ]
+        added = closed.removeprefix(opened)
+        return added if added.strip() in row.think_close else row.after_reasoning
+
+    return await link.learn("how its template ends reasoning", probe, row) or row.after_reasoning

@@ -1,0 +1,147 @@
+"""The raw route: `/apply-template` gives the prompt, and `/completion` gives the model's own text.
+
+The prompt is byte for byte the chat route's, and the two share the server's cache. But everything
+else that the chat route does for a request is ours to do here: stop words, logprobs, media, the
+reasoning budget, and having control tokens printed. `completion_decoder.py` does the way back.
+"""
+
+import re
+
+from proxy.engines.client import Refusal
+from proxy.engines.generation import Constraint, Generation
+from proxy.engines.link import Link
+from proxy.engines.llama_server import budget, control_tokens
+from proxy.engines.llama_server.chat_route import with_grammar, with_text_stops, without_resuming
+from proxy.engines.llama_server.checkpoints import Checkpoint
+from proxy.engines.llama_server.completion_decoder import FIELDS, CompletionDecoder, Handover
+from proxy.engines.llama_server.prompt import drops_prefill, render, render_with_prefill
+from proxy.engines.openai import Route
+from proxy.jsonio import Json, as_object, objects_in, without
+from proxy.profile import Profile
+from proxy.wire.chat_request import answer_schema, forced_tools, prefill_of
+
+_CHAT_PATH = re.compile(r"(?:/v1)?/chat/completions(?P<query>\?.*)?")
+_ADDRESS = ("http", "file://")  # as the server itself tells an address from data
+_MEDIA_KEYS = {
+    "image_url": "url",
+    "input_audio": "data",
+    "input_video": "data",
+    "video_url": "data",
+}
+_DEFAULT_TOP_LOGPROBS = 20
+# These went into the prompt, or mean something else to /completion.
+_CHAT_ONLY = (
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs"),
+    *("response_format", "logprobs", "top_logprobs", "stream_options"),
+    *("grammar_lazy", "grammar_triggers", "preserved_tokens"),
+)
+
+
+async def open_route(link: Link, request: Json, profile: Profile) -> "RawRoute | None":
+    """None leaves the request to the chat route, which then also gives any error."""
+    path, media = _CHAT_PATH.fullmatch(link.origin.target), _media(request)
+    if not path or any(item.startswith(_ADDRESS) for item in media):
+        return None
+    if profile.engine_parses and _needs_servers_parser(request, profile):
+        return None
+    try:
+        prompt = await _prompt(link, request, profile)
+    except Refusal as refusal:
+        if refusal.status == 503:
+            raise
+        return None
+    except (KeyError, TimeoutError):
+        return None
+    target = f"{link.info.prefix}/completion{path['query'] or ''}"
+    return RawRoute(link, request, profile, prompt, media, target)
+
+
+class RawRoute(Route):
+    name = "raw"
+    gives_chat_bytes = False
+
+    def __init__(
+        self,
+        link: Link,
+        request: Json,
+        profile: Profile,
+        prompt: str,
+        media: list[str],
+        target: str,
+    ) -> None:
+        super().__init__(link, request, profile)
+        self.parses = False
+        self.prompt: str = prompt
+        self.enforces = ("forced call", "answer", "free call")
+        self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
+        self._media = media
+        self._target = target
+
+    def body(self, profile: Profile, constraint: Constraint | None) -> Json:
+        body = budget.with_tags(self.request, profile)
+        body = with_text_stops(body, profile.row) if profile.row else body
+        return with_grammar(body, constraint) if constraint else body
+
+    async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
+        link, request = self.link, self.request
+        body = without(self.body(profile, constraint), *_CHAT_ONLY)
+        if profile.prefill:
+            body.pop("json_schema", None)  # it would begin anew, after the prefill
+        body |= {"prompt": self.prompt, "response_fields": FIELDS}
+        if request.get("logprobs"):
+            count = request.get("top_logprobs")
+            body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count
+        if profile.row:
+            body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
+        opener = await budget.opener_to_repeat(link, request, profile, self.prompt)
+        if opener:
+            body = opener.written_by_model(body)
+        if self._media:
+            body["prompt"] = {"prompt_string": body["prompt"], "multimodal_data": self._media}
+
+        checkpoint = Checkpoint(link, request)
+        is_worth_it = checkpoint.is_needed and not self._media
+        head_start = await checkpoint.make(request, self.prompt) if is_worth_it else {}
+        handover = Handover(head_start, opener.text if opener else "", opener.size if opener else 0)
+        decoder = CompletionDecoder(link.info, request, handover)
+        response = await link.send(body, self._target, without_resuming(link))
+        return Generation(response, decoder, reviews=[checkpoint.review])
+
+
+async def _prompt(link: Link, request: Json, profile: Profile) -> str:
+    if not profile.engine_parses and await drops_prefill(link, request):
+        return await render_with_prefill(link, request, profile.row)
+    try:
+        return await render(link, request)
+    except Refusal as refusal:
+        if refusal.status == 503 or answer_schema(request) is None:
+            raise
+    # The server refuses schemas that we can enforce. Few templates show the schema to the model.
+    return await render(link, without(request, "response_format", "json_schema"))
+
+
+def _needs_servers_parser(request: Json, profile: Profile) -> bool:
+    """These features are tied to the chat route: its reply's id, or its parser's own view."""
+    if any(request.get(key) for key in ("reasoning_control", "verbose", "echo")):
+        return True
+    reasoning_format = request.get("reasoning_format")
+    if reasoning_format not in (None, "auto", "deepseek", "none"):
+        return True
+    if reasoning_format == "none" and profile.row and profile.row.routes_by_header:
+        return True
+    # Only the server can move a grammar past text that is already in the prompt.
+    prefill = prefill_of(request)
+    return bool(prefill and prefill.text and (forced_tools(request) or answer_schema(request)))
+
+
+def _media(request: Json) -> list[str]:
+    """Each image, sound and video, in the order of their markers: base64 data, or an address."""
+    found = []
+    for message in objects_in(request.get("messages")):
+        for part in objects_in(message.get("content")):
+            kind = part.get("type")
+            if isinstance(kind, str) and kind in _MEDIA_KEYS:
+                holder = as_object(part.get(kind))
+                given = str(holder.get(_MEDIA_KEYS[kind]) or holder.get("url") or "")
+                found.append(given.partition(",")[2] if given.startswith("data:") else given)
+    return found

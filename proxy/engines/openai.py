@@ -1,0 +1,100 @@
+"""Any server with a Chat Completions route. Every other engine starts from this one.
+
+An `Engine` answers questions about its model, and chooses a `Route` for each request. The route
+puts the request in the engine's terms, sends it, and gives back the reply as deltas. No caller asks
+which engine or route it has: each says what it can do, and these classes are the defaults.
+"""
+
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+from proxy.engines.chat_decoder import ChatDecoder
+from proxy.engines.generation import Constraint, Generation, Purpose
+from proxy.engines.link import Link
+from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
+from proxy.jsonio import Json
+from proxy.profile import Profile
+from proxy.wire.errors import ApiError
+
+
+class Finding(NamedTuple):
+    """One line of `chatsieve doctor`. With a fix, it is a problem."""
+
+    check: str
+    text: str
+    fix: str = ""
+
+
+class Route:
+    """The request goes to the client's own path, as it is."""
+
+    name: ClassVar[str] = "chat"
+    compiles_schemas: ClassVar[bool] = False
+    fix_for_lost_calls: ClassVar[str] = ""  # for `doctor`, where the route knows a likely cause
+    gives_chat_bytes: ClassVar[bool] = True  # so that a chat client can be given them untouched
+
+    def __init__(self, link: Link, request: Json, profile: Profile) -> None:
+        self.link = link
+        self.request = request
+        self.parses = profile.engine_parses  # whether the engine's parser sees this reply
+        self.prompt: str | None = None  # the real one, if it is known before sending
+        self.enforces: tuple[Purpose, ...] = ()  # the constraints that this route wants from us
+        self.leaves_reasoning_in_content = False  # as the request asks
+
+    async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
+        response = await self.link.send(self.body(profile, constraint))
+        return Generation(response, ChatDecoder(self.link.info))
+
+    def body(self, profile: Profile, constraint: Constraint | None) -> Json:
+        """What is sent, in the chat API's terms."""
+        return self.request
+
+
+class Engine:
+    name: ClassVar[str] = "openai"
+    title: ClassVar[str] = "not recognised, so the model's name alone decides the dialect"
+    can_render: ClassVar[bool] = False  # whether `render` and `tokenize` work
+    # Whether it copes with broken arguments in a history, and with either name for reasoning.
+    reads_any_history: ClassVar[bool] = False
+    shows_restarts: ClassVar[bool] = False  # whether `ModelInfo.run` is sure to change at one
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.info = link.info
+
+    @classmethod
+    async def describe(cls, ask: Ask) -> ModelInfo | None:
+        """None if the server is not this engine."""
+        listing = await ask("/v1/models")
+        if "llama-swap" in owners(listing):
+            return replace(from_listing(listing), router="llama-swap", model="")
+        return from_listing(listing)
+
+    async def render(self, request: Json) -> str:
+        """The prompt that the model's template makes of a chat request."""
+        raise NotImplementedError
+
+    async def tokenize(self, text: str) -> list[int]:
+        raise NotImplementedError
+
+    async def count_tokens(self, request: Json) -> int:
+        raise NotImplementedError
+
+    async def parses(self) -> bool | None:
+        """Whether the engine runs a parser of its own. None if only its replies can show."""
+        return None
+
+    def in_own_terms(self, request: Json) -> Json:
+        """A chat request that we wrote, from another API's, as this engine wants it."""
+        return request
+
+    def after_refusal(self, request: Json, refusal: ApiError) -> Json | None:
+        """What a request that we wrote can be tried as once more, if anything."""
+        return None
+
+    async def route(self, request: Json, profile: Profile) -> Route:
+        return Route(self.link, request, profile)
+
+    async def findings(self, profile: Profile, route: Route) -> list[Finding]:
+        """What `chatsieve doctor` should say of this set-up."""
+        return []

@@ -1,0 +1,176 @@
+"""vLLM, started with no parser flags.
+
+It then returns the model's text as it is, once it is told to keep special tokens. It refuses every
+`tool_choice` that would need a parser, so calls are forced with a structural tag, which is vLLM's
+wrapper for a grammar. docs/upstreams.md lists each change to a request.
+"""
+
+from dataclasses import replace
+
+from proxy.engines.chat_decoder import ChatDecoder
+from proxy.engines.client import BROKEN_BODY, Refusal
+from proxy.engines.deltas import Chunk, Delta, End
+from proxy.engines.generation import Constraint, Generation
+from proxy.engines.link import Link
+from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
+from proxy.engines.openai import Engine, Finding, Route
+from proxy.jsonio import Json, dumps, without
+from proxy.profile import Profile
+from proxy.wire import sse
+from proxy.wire.chat_request import last_message, template_arguments
+from proxy.wire.errors import ApiError, broke_off
+
+_HARMONY_FLAGS = "--enable-auto-tool-choice --tool-call-parser openai"
+
+
+class Vllm(Engine):
+    name = "vllm"
+    title = "vLLM"
+    can_render = True
+    reads_any_history = True
+
+    @classmethod
+    async def describe(cls, ask: Ask) -> ModelInfo | None:
+        listing = await ask("/v1/models")
+        return (
+            replace(from_listing(listing), engine=cls.name) if "vllm" in owners(listing) else None
+        )
+
+    async def render(self, request: Json) -> str:
+        tokens = await self._prompt_tokens(request)
+        return str((await self.link.post("/detokenize", {"tokens": tokens}))["prompt"])
+
+    async def tokenize(self, text: str) -> list[int]:
+        said = await self.link.post("/tokenize", {"prompt": text, "add_special_tokens": False})
+        return list(said["tokens"])
+
+    async def count_tokens(self, request: Json) -> int:
+        return len(await self._prompt_tokens(request))
+
+    def in_own_terms(self, request: Json) -> Json:
+        # An agent asks for its vendor's model, which vLLM would refuse.
+        request = request | {"model": self.info.model}
+        if last_message(request).get("role") == "assistant":
+            request = {"continue_final_message": True, "add_generation_prompt": False} | request
+        return request
+
+    def after_refusal(self, request: Json, refusal: ApiError) -> Json | None:
+        is_too_long = refusal.is_overflow or "max_model_len" in refusal.message
+        if is_too_long and "max_tokens" in request:
+            # vLLM counts the output limit against the context. Without one, it uses what is left.
+            return without(request, "max_tokens")
+        return None
+
+    async def route(self, request: Json, profile: Profile) -> Route:
+        if _is_harmony(profile):
+            return _HarmonyRoute(self.link, request, profile)
+        if not (profile.row and profile.reads_calls):
+            return Route(self.link, request, profile)
+        return _RawTextRoute(self.link, request, profile)
+
+    async def findings(self, profile: Profile, route: Route) -> list[Finding]:
+        if not _is_harmony(profile):
+            return []
+        text = f"vLLM always parses this model itself, and drops calls without {_HARMONY_FLAGS}"
+        return [Finding("parsing", text)]
+
+    async def _prompt_tokens(self, request: Json) -> list[int]:
+        # Unlike a chat request, /tokenize reads neither reasoning_effort nor reasoning_content.
+        arguments = template_arguments(request)
+        if effort := request.get("reasoning_effort"):
+            implied = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+            arguments = implied | arguments
+        kept = ("tools", "add_generation_prompt", "continue_final_message")
+        body = {key: request[key] for key in kept if key in request}
+        body["chat_template_kwargs"] = arguments
+        body["messages"] = [
+            {"reasoning": message["reasoning_content"]} | message
+            if "reasoning_content" in message
+            else message
+            for message in request["messages"]
+        ]
+        return list((await self.link.post("/tokenize", body))["tokens"])
+
+
+def _is_harmony(profile: Profile) -> bool:
+    """vLLM never gives such a model's raw text, so its request is left to vLLM's own parser."""
+    return bool(profile.row and profile.row.routes_by_header)
+
+
+class _HarmonyRoute(Route):
+    fix_for_lost_calls = f"restart vLLM with {_HARMONY_FLAGS}"
+
+
+class _RawTextRoute(Route):
+    compiles_schemas = True
+
+    def __init__(self, link: Link, request: Json, profile: Profile) -> None:
+        super().__init__(link, request, profile)
+        self.enforces = ("forced call", "answer", "free call")
+
+    def body(self, profile: Profile, constraint: Constraint | None) -> Json:
+        # We leave reasoning out ourselves. If vLLM did, its text would seem never to have had any.
+        body = without(self.request, "include_reasoning")
+        body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        if profile.start_source != "option" and profile.row and profile.row.think_close:
+            body["return_prompt_text"] = True
+        if not body.get("tools"):
+            body = without(body, "tools", "tool_choice")
+        elif body.get("tool_choice") != "none":
+            body["tool_choice"] = None
+        if constraint:
+            body = without(body, "response_format", "json_schema")
+            body["structured_outputs"] = {"structural_tag": _structural_tag(constraint)}
+        return body
+
+    async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
+        response = await self.link.send(self.body(profile, constraint))
+        decoder = _PromptDecoder(self.link.info, bool(self.request.get("return_prompt_text")))
+        generation = Generation(response, decoder)
+        if constraint and generation.is_streamed:
+            try:
+                generation.head = await _first_bytes(generation)
+            except BaseException:
+                generation.close()
+                raise
+        return generation
+
+
+async def _first_bytes(generation: Generation) -> bytes:
+    """vLLM refuses a grammar only in a stream's first event, after it has answered 200."""
+    try:
+        head = await generation.response.content.readany()
+    except BROKEN_BODY:
+        raise broke_off("the connection closed") from None
+    for first in ChatDecoder(ModelInfo()).feed(head)[:1]:
+        if isinstance(first, End) and first.error:
+            raise Refusal(200, sse.split_event(first.event)[0])
+    return head
+
+
+def _structural_tag(constraint: Constraint) -> str:
+    formats: list[Json] = []
+    if constraint.grammar:
+        formats.append({"type": "grammar", "grammar": constraint.grammar})
+    if constraint.schema is not None:
+        lead = {"type": "grammar", "grammar": constraint.before_answer}
+        answer = {"type": "json_schema", "json_schema": constraint.schema}
+        formats.append({"type": "sequence", "elements": [lead, answer]})
+    chosen = formats[0] if len(formats) == 1 else {"type": "or", "elements": formats}
+    return dumps({"type": "structural_tag", "format": chosen}).decode()
+
+
+class _PromptDecoder(ChatDecoder):
+    """vLLM returns the prompt that we asked for in the first chunk of each choice."""
+
+    def __init__(self, info: ModelInfo, keeps_prompt: bool) -> None:
+        super().__init__(info)
+        self._keeps_prompt = keeps_prompt
+
+    def _decode(self, data: bytes, event: bytes, other_lines: bytes) -> Delta:
+        delta = super()._decode(data, event, other_lines)
+        if isinstance(delta, Chunk):
+            take = delta.envelope.get if self._keeps_prompt else delta.envelope.pop
+            prompt = take("prompt_text", None)
+            delta.prompt = prompt if isinstance(prompt, str) else None
+        return delta

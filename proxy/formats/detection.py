@@ -70,6 +70,7 @@ class _Search:
     def run(self) -> Detection:
         return (
             self._exact(self._turns, _TEMPLATE)
+            or self._exact(self._turns.with_ids_as_names(), _TEMPLATE)
             or self._loose()
             or self._instructed()
             or self._by_name()

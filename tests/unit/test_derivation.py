@@ -86,6 +86,26 @@ def test_a_template_that_refuses_two_calls_or_long_ids():
     assert (row.call_open, row.call_close, row.ids) == (("<call>",), ("</call>",), "nine")
 
 
+@pytest.mark.parametrize("result_header", ["", "{{ m.name }} returns {{ m.tool_call_id }}: "])
+@pytest.mark.parametrize("name", ["kimi-k2", "derived"])
+def test_a_template_that_prints_the_id_in_place_of_the_name(name, result_header):
+    kimi = {"all": "s_section_begin", "call": "_begin", "args": "_argument_begin"}
+    kimi |= {"/call": "_end", "/all": "s_section_end"}
+
+    def spell(word):
+        return f"<|tool_call{kimi[word]}|>" if name == "kimi-k2" and word in kimi else xml(word)
+
+    calls = "«all»" + each("«call»{{ c.id }}«args»{{ c.arguments|tojson }}«/call»") + "«/all»"
+    source = template(calls, spell=spell).replace(
+        "{{ m.content }}",
+        f"{{% if m.role == 'tool' %}}{result_header}{{% endif %}}{{{{ m.content }}}}",
+    )
+    row = detect(source).row
+    assert (row.name, row.ids, row.usual_prefix) == (name, "numbered", "functions.")
+    text = templates.spelled("«all»«call»functions.clock:7«args»{}«/call»«/all»", spell)
+    assert read(row, text) == (None, None, [("clock", {})])
+
+
 def test_a_template_that_trims_values():
     calls = CALLS["keys and values"].replace("v if v is", "v|trim if v is")
     assert fields_of(detect(template(calls)).row)["value_close"] == ["</value>"]

@@ -13,6 +13,7 @@ from proxy.formats.derivation.probes import Call
 
 _LONGEST_HEADER = 400
 _LONGEST_ENDING = 400  # some templates list all the tools again before the next message
+_ID_PREFIX = "functions."
 
 _CALLS = {
     "one_call": (probes.PLAIN,),
@@ -90,6 +91,22 @@ class Turns:
             for probe, reply in replies.items()
             if all(call.name in reply.text for call in reply.calls)
         }
+
+    def with_ids_as_names(self) -> "Turns":
+        """For a template that prints a call's id where its name belongs, as Kimi's do.
+
+        Its model writes ids that hold the name, and the probes' own ids do not.
+        """
+
+        def renamed(probe: str, text: str) -> str:
+            for number, call in enumerate(_CALLS.get(probe, ())):
+                text = text.replace(call.id, f"{_ID_PREFIX}{call.name}:{number}")
+            return text
+
+        renderings = {
+            probe: text and renamed(probe, text) for probe, text in self._renderings.items()
+        }
+        return Turns(renderings, self.source, self.eos_token)
 
     def with_turn(self, probe: str, text: str) -> "Turns":
         """As if the template had answered `probe` with `text`, and rendered no other call."""

@@ -9,6 +9,7 @@ from proxy.cli import config
 from proxy.cli.demo import demo
 from proxy.cli.dialects import dialects
 from proxy.cli.doctor import doctor
+from proxy.cli.launch.command import launch
 from proxy.cli.options import with_options
 from proxy.cli.parse import parse
 from proxy.server.run import CannotListen, run, serve
@@ -17,7 +18,7 @@ from proxy.server.run import CannotListen, run, serve
 @with_options()
 @click.group(
     invoke_without_command=True,
-    commands=[demo, dialects, doctor, parse],
+    commands=[demo, dialects, doctor, launch, parse],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="chatsieve")

@@ -1,0 +1,1 @@
+"""`chatsieve launch`: one command from a running engine to a working coding agent."""

@@ -1,0 +1,104 @@
+"""Asks the engine which model the agent will use, and how large its context really is.
+
+Agents assume the window of their vendor's models, and would shorten their history far too late.
+The size that counts is that of one request: llama-server may share its context among several slots.
+"""
+
+from dataclasses import dataclass, replace
+
+import click
+
+from proxy.cli.terminal import printable
+from proxy.engines.client import Client
+from proxy.engines.discovery import Discovery
+from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.settings import Settings
+from proxy.wire.errors import ApiError
+
+_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # as requests must give it
+    context_size: int | None
+    how_to_enlarge: str  # a fix for too small a context, with {size} for the size that is needed
+
+
+async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
+    """Raises ClickException, with one line that holds the fix."""
+    credentials = {"Authorization": f"Bearer {key}"} if key else {}
+    client = Client(replace(settings, retries=0))
+    try:
+        await _check_reachable(client, settings, credentials)
+        discovery = Discovery(client)
+        upstream = await discovery.upstream(credentials, insists=True)
+        _check_key(upstream.status)
+        alias = settings.aliases.get(asked or "")
+        name = _choose(upstream, alias.model if alias else asked)
+        # A router loads the model now, which can take minutes.
+        info = await discovery.describe(name, credentials, upstream, insists=True)
+    finally:
+        await client.close()
+    _check_key(info.status)
+    if info.router and not _has_loaded(info):
+        if name not in upstream.models:
+            raise _no_such_model(upstream, name)
+        raise click.ClickException(printable(f"{name} did not load; the router's log says why"))
+    size = info.context_size or upstream.context_sizes.get(name)
+    return Model(asked if asked and alias else name, size, _how_to_enlarge(info))
+
+
+async def _check_reachable(client: Client, settings: Settings, credentials: Credentials) -> None:
+    try:
+        status = (await client.ask("/v1/models", credentials, None, _TIMEOUT)).status
+    except (ApiError, TimeoutError):
+        fix = "start llama-server or vLLM there, or give its address with --upstream"
+        raise click.ClickException(f"no engine answers at {client.address}; {fix}") from None
+    _check_key(status)
+    if status == 503:
+        raise click.ClickException("the engine is still loading its model; try again when it has")
+    if status == 404 and settings.upstream.endswith("/v1"):
+        raise click.ClickException("the upstream answers 404; give --upstream without the /v1")
+
+
+def _check_key(status: int) -> None:
+    if status in (401, 403):
+        fix = "set CHATSIEVE_API_KEY to the engine's key, or give it with --api-key"
+        raise click.ClickException(f"the engine's key is missing or was refused; {fix}")
+
+
+def _has_loaded(info: ModelInfo) -> bool:
+    if info.router == "llama-server":  # it answers some questions itself, whatever the model
+        return info.engine == "llama-server"
+    return info.status == 200 and not info.is_guess
+
+
+def _choose(upstream: ModelInfo, asked: str | None) -> str:
+    if not asked:
+        if len(upstream.models) == 1:
+            return upstream.models[0]
+        raise click.ClickException(f"choose a model with --model; {_choices(upstream)}")
+    # llama-server takes any name, and a router may know a model by names that it does not list.
+    takes_other_names = upstream.router or upstream.engine == "llama-server" or not upstream.models
+    if asked not in upstream.models and not takes_other_names:
+        raise _no_such_model(upstream, asked)
+    return asked
+
+
+def _no_such_model(upstream: ModelInfo, name: str) -> click.ClickException:
+    return click.ClickException(
+        f"there is no model {name!r}, so correct --model; {_choices(upstream)}"
+    )
+
+
+def _choices(upstream: ModelInfo) -> str:
+    return printable(f"the upstream lists {', '.join(upstream.models) or 'none'}")
+
+
+def _how_to_enlarge(info: ModelInfo) -> str:
+    fixes = {
+        "llama-server": "start llama-server with -c {size} or more (times N, with --parallel N)",
+        "vllm": "start vLLM with --max-model-len {size} or more",
+    }
+    return fixes.get(info.engine, "give the model a context of {size} or more")

@@ -10,7 +10,7 @@ import pytest
 from proxy.formats.grammar import ReplyGrammar
 from tests.support import models
 from tests.support.formats import write_call
-from tests.support.llama import EOS_ID, pick, token_id
+from tests.support.llama import EOS_ID, dictate, pick, token_id
 from tests.support.models import GEMMA, HARMONY, HERMES, KIMI, LAGUNA, MISTRAL, NO_TOOLS
 from tests.support.parse import TABLE, tools_of
 from tests.support.processes import eventually, run
@@ -79,7 +79,7 @@ def test_thinking_off_by_server_flag_and_a_key(model, llama, start_proxy):
 
 @each(READERS)
 def test_router_mode_loads_only_the_model_asked_for(model, llama, start_proxy, tmp_path):
-    llama(model).stop()
+    llama(model, loop_texts(model)).stop()
     shutil.copy(tmp_path / "first.gguf", tmp_path / "second.gguf")
     server = llama(model, loop_texts(model), *special(model), router=True)
     proxy = start_proxy(server)
@@ -203,19 +203,14 @@ def test_one_call_when_parallel_calls_are_off(llama, start_proxy):
 
 
 def test_what_cannot_be_enforced_is_logged_once(llama, start_proxy):
-    proxy = start_proxy(llama(HERMES))
+    proxy = start_proxy(llama(HERMES), "--route", "chat")
     schema = {
         "type": "json_schema",
         "json_schema": {"schema": {"type": "object", "required": ["a"]}},
     }
     for _ in range(2):
         chat(proxy, tools=None, response_format=schema, **eager(HERMES))
-        chat(
-            proxy,
-            messages=[*QUESTION, {"role": "assistant", "content": "It"}],
-            max_tokens=1,
-            **pick(0),
-        )
+        chat(proxy, messages=[*QUESTION, {"role": "assistant", "content": "It"}], max_tokens=1)
         own = chat(proxy, tool_choice="required", grammar='root ::= "</think>mine"')
         assert own.content == "mine"
     assert [proxy.log.count(word) for word in ("json_schema", "prefill", "of its own")] == [1, 1, 1]
@@ -238,7 +233,7 @@ def test_an_upstream_that_still_parses(model, flags, llama, start_proxy):
 
 def test_calls_that_the_upstream_parsed_pass(llama, start_proxy):
     server = llama(HERMES, parses=True)
-    proxy = start_proxy(server)
+    proxy = start_proxy(server, "--route", "chat")
     # The model is steered to open a call, and from there the server's own grammar leads it.
     bias = [[token_id(HERMES, "<tool_call>"), 100], [ord("\n"), 50]]
     closed = {"type": "object", "properties": {}, "additionalProperties": False}
@@ -319,8 +314,9 @@ def test_choices_usage_and_timings_are_kept(llama, start_proxy):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_logprobs_describe_only_the_content(stream, llama, start_proxy):
-    proxy = start_proxy(llama(LAGUNA, ["\n Look é.</think>\nIt <é> adds.\n"]))
-    response = chat(proxy, tools=None, logprobs=True, stream=stream).response
+    proxy = start_proxy(llama(LAGUNA))
+    said = dictate(LAGUNA, "\n Look é.</think>\nIt <é> adds.\n")
+    response = chat(proxy, tools=None, logprobs=True, stream=stream, **said).response
     entries = [
         entry
         for chunk in (response.events() if stream else [response.json()])

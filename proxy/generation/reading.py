@@ -16,8 +16,11 @@ from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
+from proxy.parsing.output import MISFIT, UNOFFERED
 from proxy.parsing.parser import Parser
+from proxy.parsing.tools import Tools
 from proxy.profile import Profile
+from proxy.schema.validation import fits
 from proxy.wire.chat_request import Prefill
 
 # Any other finish reason means that the engine failed.
@@ -47,6 +50,7 @@ class ChoiceReader:
         """`prefill` is the request's, for an engine that shows its prompt only in the reply."""
         self.profile = profile
         self.options = options
+        self.index = "0"  # of the choice, in a chat reply that has several
         self.tap: Tap | None = None
         self.on_finish: Callable[[ChoiceReader], None] | None = None
         self.new_call_id: Callable[[], str] | None = None  # for an API with ids of its own
@@ -78,6 +82,11 @@ class ChoiceReader:
     @property
     def calls(self) -> int:
         return (self._parser.calls if self._parser else 0) + len(self._engines_calls)
+
+    @property
+    def written(self) -> str:
+        """The start of the reply that stood in the prompt, and so is not in the raw text."""
+        return self._written
 
     @property
     def outcome(self) -> str:
@@ -117,17 +126,11 @@ class ChoiceReader:
             self._watch(text)
         if self._undecided is not None:
             self._undecided.append(text)
+            self._report(text, [])
             if self.extracts_reasoning is None:
                 return []
-            text, self._undecided = "".join(self._undecided), None
-        if self.profile.row is None:
-            return self._report(text, [Text("content", text, -1)])
-        opening = [] if self._parser else self._start_parser(self.profile.row)
-        assert self._parser
-        events = self._parser.feed(text)
-        is_settled = events and not isinstance(events[-1], Arguments)
-        self.held = 0 if is_settled else self.held + len(text)
-        return self._report(text, opening + self._unwritten(events) if self._written else events)
+            return self._release_undecided()
+        return self._report(text, self._parse(text))
 
     def finish(self, reason: Any) -> list[Event]:
         """With no reason, the engine failed: held text comes back, and no call is made of it."""
@@ -139,8 +142,7 @@ class ChoiceReader:
         if self._undecided:
             if self.ending == "stop":  # with no closer, it was the answer to empty reasoning
                 self.starts_in = "content"
-            text, self._undecided = "".join(self._undecided), None
-            events = self.feed(text)
+            events = self._release_undecided()
         last = self._unwritten(self._parser.finish(self.ending)) if self._parser else []
         self._plain = None
         if self.ending == "stop" and self.calls:
@@ -149,6 +151,20 @@ class ChoiceReader:
         if self.on_finish:
             self.on_finish(self)
         return events
+
+    def _parse(self, text: str) -> list[Event]:
+        if self.profile.row is None:
+            return [Text("content", text, -1)]
+        opening = [] if self._parser else self._start_parser(self.profile.row)
+        assert self._parser
+        events = self._parser.feed(text)
+        is_settled = events and not isinstance(events[-1], Arguments)
+        self.held = 0 if is_settled else self.held + len(text)
+        return opening + self._unwritten(events) if self._written else events
+
+    def _release_undecided(self) -> list[Event]:
+        text, self._undecided = "".join(self._undecided or ()), None
+        return self._report("", self._parse(text))
 
     def _start_parser(self, row: Dialect) -> list[Event]:
         """This waits for the first text, as the chunks before it can still move the start."""
@@ -223,8 +239,19 @@ class ChoiceReader:
         for pieces in self._engines_calls.values() if self.finish_reason else ():
             call_id, name, arguments = map("".join, pieces)
             arguments = arguments or ("{}" if self.ending == "stop" else "")
-            if load_object(arguments) is None:
+            if (decoded := load_object(arguments)) is None:
                 events.append(Text("content", name + arguments, -1))
             else:
                 events += [CallStart(call_id, name), Arguments(arguments), CallEnd(True, 0, 0)]
+                if self.tap:
+                    events += self._faults_of_engines_call(name, decoded)
         return events
+
+    def _faults_of_engines_call(self, name: str, arguments: Json) -> list[Event]:
+        """The raw text does not hold such a call, so these notes have no place in it."""
+        if not self.profile.reads_calls:  # the options then leave out the request's tools
+            return []
+        if name not in self.options.tools:
+            return [Note("unoffered", UNOFFERED, -1, -1)]
+        schema = Tools(self.options.tools).schema(name)
+        return [] if schema is None or fits(schema, arguments) else [Note("misfit", MISFIT, -1, -1)]

@@ -159,7 +159,8 @@ class Run:
                     "the upstream refused our grammar for a %s, so the request is sent without it",
                     plan.constraint.purpose,
                 )
-                return await self._send(replace(plan, constraint=None))
+                changes = [*plan.changes, "the engine refused our grammar, so it is left out"]
+                return await self._send(replace(plan, constraint=None, changes=changes))
             is_ours = self._origin.is_translated
             request = plan.engine.after_refusal(plan.route.request, refusal) if is_ours else None
             if request is None:

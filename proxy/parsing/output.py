@@ -19,6 +19,8 @@ from proxy.schema.validation import fits
 
 MAX_HELD = 16 * 2**20  # characters
 EXCLUDED = "the request does not allow this tool"
+UNOFFERED = "the request offers no such tool"
+MISFIT = "the arguments do not fit the tool's schema"
 _MOST_DECODED_ITEMS = 50_000  # decoded, a small item takes twenty times the memory of its text
 
 
@@ -181,9 +183,9 @@ class Output:
         for reason, at in call.repairs.items():
             self.note("repair", reason, call.start, at)
         if call.name not in self.tools:
-            self.note("unoffered", "the request offers no such tool", call.start, call.name_at)
+            self.note("unoffered", UNOFFERED, call.start, call.name_at)
         elif (fault := self._misfit(call)) is not None:
-            self.note("misfit", "the arguments do not fit the tool's schema", call.start, fault)
+            self.note("misfit", MISFIT, call.start, fault)
 
     def _misfit(self, call: Call) -> int | None:
         """If the arguments break the schema: the offset of the value at fault, or of the name."""

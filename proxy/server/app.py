@@ -17,7 +17,7 @@ from proxy.generation.planner import Planner
 from proxy.jsonio import dumps, load_object
 from proxy.server import headers, relay
 from proxy.server.cors import Cors
-from proxy.server.exchange import Observer
+from proxy.server.exchange import Exchange, Observer
 from proxy.server.flow import Flow
 from proxy.settings import Settings
 from proxy.warnings import warn_once
@@ -39,6 +39,7 @@ class Proxy:
         self.client = Client(settings)
         self._settings = settings
         self._flow = Flow(Planner(settings, table, self.client), observers)
+        self._observers = observers
         self._most_requests = most_requests
         self._cors = Cors(settings.cors_origin)
 
@@ -64,7 +65,9 @@ class Proxy:
         )
         try:
             if len(self._handlers) > self._most_requests:
-                raise out_of_descriptors()
+                api = _api_of(request, other)
+                with Exchange(api, self._observers) if api else contextlib.nullcontext():
+                    raise out_of_descriptors()
             return await self._route(request, other)
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
@@ -76,7 +79,7 @@ class Proxy:
             self._handlers.discard(task)
 
     async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
-        if request.method == "POST" and request.path.endswith("chat/completions"):
+        if _is_chat(request):
             return await self._flow.chat(request)
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
@@ -84,6 +87,10 @@ class Proxy:
                 warn_once(
                     f"/v1/{api.name} is forwarded untouched; --api {api.name} makes it parsed"
                 )
+                if not other["count"]:
+                    with Exchange(api.name, self._observers) as exchange:
+                        exchange.forwarded_because = f"the proxy runs without --api {api.name}"
+                        return await relay.forward(self.client, request, exchange=exchange)
             elif other["count"]:
                 return await self._flow.count_tokens(request, api)
             else:
@@ -109,6 +116,17 @@ class Proxy:
         if upstream.status == 200 and (listing := load_object(body)):
             body = dumps(aliases.listed(listing, self._settings.aliases))
         return await relay.send_whole(request, upstream, body, is_new=True)
+
+
+def _is_chat(request: web.Request) -> bool:
+    return request.method == "POST" and request.path.endswith("chat/completions")
+
+
+def _api_of(request: web.Request, other: re.Match[str] | None) -> str | None:
+    """None unless the request asks a model for a reply."""
+    if other and not other["count"]:
+        return (MESSAGES if other["messages"] else RESPONSES).name
+    return "chat" if _is_chat(request) else None
 
 
 def _refusal(error: ApiError, other: re.Match[str] | None) -> web.Response:

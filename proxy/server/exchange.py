@@ -1,16 +1,20 @@
 """The record of one chat, Messages or Responses request: its log line, and what observers see.
 
 An exchange begins when the request arrives and ends with the client's reply, however often the
-engine had to be asked in between. Observers are the inspector, the metrics and `--verbose`. `began`
-and `saw` may be called from a worker thread.
+engine had to be asked in between. Observers are the inspector, the metrics and `--verbose`. They
+are told when a choice of the reply `began`, what the parser `saw` of it, and which bytes the proxy
+`wrote` to the client. `began` and `saw` may be called from a worker thread.
 """
 
+import asyncio
 import logging
 import time
 from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
 from typing import Literal, Protocol, Self
+
+from aiohttp import web
 
 from proxy.apis.rewriter import Rewriter
 from proxy.engines.client import Refusal, Unreachable
@@ -29,6 +33,7 @@ class Observer(Protocol):
     def saw(
         self, exchange: "Exchange", reader: ChoiceReader, text: str, events: list[Event]
     ) -> None: ...
+    def wrote(self, exchange: "Exchange", response: web.StreamResponse, data: bytes) -> None: ...
     def ended(self, exchange: "Exchange") -> None: ...
 
 
@@ -42,6 +47,8 @@ class Exchange:
     rewriter: Rewriter | None = None  # once the engine has answered
     forwarded_because: str = ""  # the request never became a run
     error: ApiError | None = None  # that the client got
+    status: int | None = None  # of the reply, once it has begun
+    is_abandoned: bool = False  # the client left before the exchange was over
 
     def __enter__(self) -> Self:
         for observer in self.observers:
@@ -55,6 +62,10 @@ class Exchange:
             self.error = ApiError(400, "the request's JSON is nested too deeply")
         elif isinstance(error, ApiError):
             self.error = error
+        elif isinstance(error, asyncio.CancelledError | ConnectionError):
+            self.is_abandoned = True
+        elif error:
+            self.error = ApiError(500, "the proxy itself failed; see its log", "proxy_failed")
         if self.run:
             self.run.end(self.rewriter.usage if self.rewriter else Usage())
         for observer in self.observers:
@@ -75,7 +86,9 @@ class Exchange:
             return "unreachable"
         if isinstance(self.error, Refusal):
             return "status"
-        if self.error is None or self.error.code == "shutting_down":
+        if self.error is None:  # a forwarded request is never refused by us
+            return "status" if (self.status or 200) >= 400 else None
+        if self.error.code in ("shutting_down", "proxy_failed"):
             return None
         return "stream" if self.rewriter or self.error.status == 502 else None
 
@@ -84,6 +97,12 @@ class Exchange:
         if self.observers:
             run.on_reader = self._began
         return run
+
+    def wrote(self, response: web.StreamResponse, data: bytes) -> None:
+        """`data` is the next part of the reply's body, as the client gets it."""
+        self.status = response.status
+        for observer in self.observers:
+            observer.wrote(self, response, data)
 
     def _began(self, reader: ChoiceReader) -> None:
         reader.tap = partial(self._tell, reader)
@@ -126,12 +145,15 @@ class Verbose:
             log.debug("the reply starts in %s", reader.starts_in)
         for event in events:
             if isinstance(event, Note):
-                log.debug("%s at character %d: %s", event.kind, event.start, event.reason)
+                log.debug("%s at character %d: %s", event.kind, event.at, event.reason)
             elif isinstance(event, Text | CallStart):
                 region = event.region if isinstance(event, Text) else "tool_call"
                 if region != self._regions[reader]:
                     log.debug("region %s -> %s", self._regions[reader], region)
                     self._regions[reader] = region
+
+    def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
+        pass
 
     def ended(self, exchange: Exchange) -> None:
         for reader in exchange.readers:

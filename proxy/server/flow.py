@@ -110,7 +110,7 @@ class Flow:
         self, request: web.Request, received: _Received, exchange: Exchange, reason: str
     ) -> web.StreamResponse:
         exchange.forwarded_because = reason
-        return await relay.forward(self._planner.client, request, received.sent)
+        return await relay.forward(self._planner.client, request, received.sent, exchange)
 
     def _begin_chat(
         self, request: web.Request, body: Json, received: _Received
@@ -151,14 +151,14 @@ class Flow:
                     given = await read_reply(upstream)
                     data = await workers.call(len(given) > workers.LONG_TEXT, rewriter.whole, given)
                     is_new = data is not given or "Content-Encoding" in upstream.headers
-                    return await relay.send_whole(request, upstream, data, is_new)
+                    return await relay.send_whole(request, upstream, data, is_new, exchange)
         except ApiError as failure:
             error = exchange.error = failure
         if stream.response is None:
             assert error
             if not (isinstance(error, Refusal) and error.response):
                 raise error
-            return await relay.send_whole(request, error.response, error.body, is_new=True)
+            return await relay.send_whole(request, error.response, error.body, True, exchange)
         await self._close(exchange, reply, stream, error)
         if error and reply.untouched:
             exchange.error = error
@@ -187,13 +187,17 @@ class Flow:
             return stream.response
         if reply.error:
             raise reply.error
-        return web.Response(body=dumps(writer.whole()), content_type="application/json")
+        whole = dumps(writer.whole())
+        response = web.Response(body=whole, content_type="application/json")
+        exchange.wrote(response, whole)
+        return response
 
     @contextlib.asynccontextmanager
     async def _generating(
         self, exchange: Exchange, run: Run, reply: Reply, stream: Stream
     ) -> AsyncIterator[tuple[Generation, Rewriter]]:
         self._streams.add(stream)
+        stream.tap = exchange.wrote if exchange.observers else None
         try:
             async with stream.watched():
                 with contextlib.closing(await run.start()) as generation:

@@ -8,6 +8,8 @@ from aiohttp import WSMsgType, web
 
 from proxy.engines.client import BROKEN_BODY, Client, unread
 from proxy.server import headers
+from proxy.server.exchange import Exchange
+from proxy.wire.errors import broke_off
 
 _Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
 _HANDSHAKE = tuple(f"sec-websocket-{name}" for name in ("key", "version", "extensions", "protocol"))
@@ -20,9 +22,12 @@ def target(request: web.Request) -> str:
 
 
 async def forward(
-    client: Client, request: web.Request, body: bytes | None = None
+    client: Client,
+    request: web.Request,
+    body: bytes | None = None,
+    exchange: Exchange | None = None,
 ) -> web.StreamResponse:
-    """`body` is the request's, if it has been read already."""
+    """`body` is the request's, if it has been read already. `exchange` is told of the reply."""
     data = body if body is not None else request.content if request.body_exists else None
     sent = headers.for_upstream(request)
     upstream = await client.retrying(
@@ -30,32 +35,49 @@ async def forward(
         while_loading=False,
     )
     with contextlib.closing(upstream):
-        return await copy(request, upstream, headers.mirror(upstream))
+        return await copy(request, upstream, exchange)
 
 
 async def copy(
-    request: web.Request, upstream: aiohttp.ClientResponse, response: web.StreamResponse
+    request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
 ) -> web.StreamResponse:
+    response = headers.mirror(upstream)
+
+    async def write(data: bytes) -> None:
+        if exchange:
+            exchange.wrote(response, data)
+        await response.write(data)
+
     await response.prepare(request)
+    if exchange:
+        exchange.wrote(response, b"")  # an error's body may be empty
     while True:
         try:
             data = await upstream.content.readany()
         except BROKEN_BODY:
-            await response.write(unread(upstream))
+            await write(unread(upstream))
+            if exchange:
+                exchange.error = broke_off("the connection closed")
             cut_off(request)
             return response
         if not data:
             return response
-        await response.write(data)
+        await write(data)
 
 
 async def send_whole(
-    request: web.Request, upstream: aiohttp.ClientResponse, body: bytes, is_new: bool
+    request: web.Request,
+    upstream: aiohttp.ClientResponse,
+    body: bytes,
+    is_new: bool,
+    exchange: Exchange | None = None,
 ) -> web.StreamResponse:
     """The upstream's status and headers, with a body that has been read and may have changed."""
     response = headers.mirror(upstream, is_new)
     response.content_length = len(body)
     await response.prepare(request)
+    if exchange:
+        exchange.wrote(response, body)
     await response.write_eof(body)
     return response
 

@@ -7,7 +7,7 @@ has stalled, and the reply then ends in an error. So does one that outlives the 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from time import monotonic
 
 from aiohttp import web
@@ -37,6 +37,7 @@ class Stream:
     ) -> None:
         """Unless a stream `is_wanted`, none is opened just to keep the client waiting."""
         self.response: web.StreamResponse | None = None  # once its headers are sent
+        self.tap: Callable[[web.StreamResponse, bytes], None] | None = None  # told of each write
         self._request = request
         self._reply = reply
         self._settings = settings
@@ -79,6 +80,8 @@ class Stream:
             if self.response is None:
                 await self.open(web.StreamResponse(headers=_HEADERS))
             assert self.response is not None
+            if self.tap:
+                self.tap(self.response, data)
             await self.response.write(data)
 
     async def pump(
@@ -97,7 +100,7 @@ class Stream:
                     output = await self._feed_on_worker(rewriter, data)
                 else:
                     output = rewriter.feed(data)
-                if output and self.response is not None:
+                if output and self.response is not None and not self.tap:
                     self._last_write = monotonic()
                     await self.response.write(output)
                 elif output:

@@ -124,6 +124,7 @@ class ChatReply:
             if reader is None:
                 self.untouched = True
                 return None
+            reader.index = str(index)
             reader.see_prompt(chunk.prompt)
             self._choices[str(index)] = ChoiceWriter(reader, self._style)
         return self._choices[str(index)]

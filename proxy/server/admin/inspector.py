@@ -5,6 +5,8 @@ import time
 from dataclasses import asdict
 from itertools import count
 
+from aiohttp import web
+
 from proxy.generation.reading import ChoiceReader
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, Event, Note, Text
@@ -124,6 +126,9 @@ class Inspector:
             if text and entry.summary["first_token"] is None:
                 entry.summary["first_token"] = entry.summary["seconds"]
             entry.add(text, events)
+
+    def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
+        pass
 
     def ended(self, exchange: Exchange) -> None:
         for reader in exchange.readers:

@@ -2,6 +2,7 @@
 
 import time
 
+from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from proxy.generation.reading import ChoiceReader
@@ -54,6 +55,9 @@ class Metrics:
                 self._calls.labels(reader.profile.dialect).inc()
             elif isinstance(event, Note) and event.kind in self._notes:
                 self._notes[event.kind].labels(reader.profile.dialect).inc()
+
+    def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
+        pass
 
     def ended(self, exchange: Exchange) -> None:
         self._active.discard(exchange)

@@ -111,6 +111,12 @@ OPTIONS = {
             "route", "How llama-server is asked for raw text.", type=_choice("auto", "chat", "raw")
         ),
         _option(
+            "constrain",
+            "Which calls a grammar holds to their schema: all, those to strict tools and "
+            "forced ones, or only forced ones.",
+            type=_choice("always", "strict", "forced"),
+        ),
+        _option(
             "restore_reasoning",
             "Put back the reasoning that a client drops from its history.  [default: on]",
             is_flag=True,

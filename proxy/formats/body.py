@@ -5,12 +5,13 @@ become fields of the table's rows, and a row chooses it with `body = NAME`. It n
 `read` and `grammar`, which proxy/parsing/format.py describes. Nothing else has to be told of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading
+from proxy.parsing.dialect import Dialect
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Body:
     def further_needs(self) -> Iterator[tuple[str, str]]:
         """Pairs of a field that is set, and a field that must not be empty because of it."""
         return iter(())
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        return ()
 
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         first = self.first_character

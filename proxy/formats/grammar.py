@@ -1,38 +1,48 @@
-"""A grammar for a whole reply, which lets the model reason and then forces a call or JSON.
+"""A grammar for a whole reply. The engine samples only tokens that the grammar allows.
 
-The engine samples only tokens that the grammar allows. The grammar for the inside of a call comes
-from the row's format. This file puts the row's markers around it, and the reasoning before it:
+The rules for the inside of a call come from the row's format and the tool's schema. This file puts
+the row's markers around them. Where a call or a JSON answer is forced, only reasoning comes first:
 
     root ::= (any text up to the reasoning closer) call-opener (read_file... | grep...) call-closer
 
-A row that routes messages by their headers has a layout of its own, which comes from its router.
+Where the model is free to call or not, prose.py supplies the text between the calls. A row that
+routes messages by their headers has a layout of its own, which comes from its router.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from proxy.formats.rules import COMMA
+from proxy.formats.prose import Prose
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import ReplyLayout
-from proxy.schema.gbnf import Grammar, any_text, either, text
+from proxy.parsing.format import Format, ReplyLayout, Tools
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.gbnf import NOTHING, any_text, either, text
 
 # The prompt has opened reasoning, leaves that to the model, or has closed it.
 Reasoning = Literal["open", "optional", "closed"]
 
 
 class ReplyGrammar:
+    """Makes one grammar. `tools` has each tool's parameters, by its name."""
+
     def __init__(self, row: Dialect, reasoning: Reasoning) -> None:
-        self._grammar = grammar = Grammar()
+        self._grammar = grammar = SchemaGrammar()
         self._layout: ReplyLayout = (
             row.router.layout(grammar, row) if row.router else _Layout(grammar, row, reasoning)
         )
 
-    def forcing(self, tools: Mapping[str, Any], one_call: bool, json_root: str | None) -> str:
-        """Reasoning, then a call to one of `tools`, or else a JSON value of the given kind."""
-        answers = [self._layout.calls(tools, one_call)] if tools else []
-        if json_root:
-            answers.append(f"{self._layout.content_opener()} {json_root}")
-        return self._grammar.finish(self._layout.after_reasoning(either(answers)))
+    def forcing(self, tools: Tools, one_call: bool, answer: Any = None) -> str:
+        """Reasoning, then a call to one of `tools`, or else JSON that fits the schema `answer`."""
+        layout = self._layout
+        options = [layout.calls(tools, one_call)] if tools else []
+        if answer is not None:
+            value = self._grammar.answer(answer)
+            options.append(f"{layout.content_opener()} {value} {layout.ending()}")
+        return self._grammar.finish(layout.after_reasoning(either(options)))
+
+    def free(self, tools: Tools, one_call: bool) -> str:
+        """Any reply, so long as each call in it is to one of `tools` and fits."""
+        return self._grammar.finish(self._layout.free(tools, one_call))
 
     def up_to_content(self) -> str:
         """Only what comes before the content, for an engine that can follow it with a schema."""
@@ -42,7 +52,7 @@ class ReplyGrammar:
 class _Layout:
     """The usual reply: reasoning, content and calls stand between markers of their own."""
 
-    def __init__(self, grammar: Grammar, row: Dialect, reasoning: Reasoning) -> None:
+    def __init__(self, grammar: SchemaGrammar, row: Dialect, reasoning: Reasoning) -> None:
         self._grammar = grammar
         self._row = row
         self._reasoning = reasoning
@@ -64,32 +74,85 @@ class _Layout:
 
     def content_opener(self) -> str:
         row = self._row
-        return f"({any_text(row.content_open)} gap)?" if row.content_open else '""'
+        return f"({any_text(row.content_open)} gap)?" if row.content_open else NOTHING
 
-    def calls(self, tools: Mapping[str, Any], one_call: bool) -> str:
-        row, grammar, format = self._row, self._grammar, self._row.formats[0]
-        is_list = row.call_list and row.takes_lists
-        body = grammar.define(either(format.grammar(grammar, row, *tool) for tool in tools.items()))
-        if is_list:
-            body = grammar.define(f'"[" ws {_repeated(body, COMMA, one_call)} ws "]"')
-        # A closer that ends generation is left to the model: no grammar can hold such a token.
-        closers = [closer for closer in row.call_close if closer not in row.stops]
-        rest = grammar.define(f"gap {body}" + (f" gap {any_text(closers)}" if closers else ""))
+    def ending(self) -> str:
+        """What a model may want to write before it stops, though it is no end token."""
+        row = self._row
+        markers = row.content_close + row.drop + row.spelt_stops
+        if not markers:
+            return "gap"
+        return self._grammar.define(f"gap {any_text(markers)}") + "{0,2} gap"
+
+    def calls(self, tools: Tools, one_call: bool) -> str:
+        row, format = self._row, self._row.formats[0]
+        body = self._body(format, tools, one_call)
+        rest = self._closed(body)
         opener = any_text(row.call_open or row.loose_open)
         call = f"{opener} {rest}"
-        if row.bare != "never" and (is_list or format.first_character):
-            return either([call, body])
+        if row.bare != "never" and (self._is_list(format) or format.first_character):
+            return f"{either([call, body])} {self.ending()}"
         if row.section_open:
-            return self._sections(call, one_call)
-        self._after_opener = rest if one_call else f"{rest} (gap {call})*"
-        return f"{opener} {rest if is_list else self._after_opener}"
+            return f"{self._sections(call, one_call)} {self.ending()}"
+        more = "" if one_call or self._is_list(format) else f"(gap {call})*"
+        self._after_opener = f"{rest} {more} {self.ending()}"
+        return f"{opener} {self._after_opener}"
+
+    def free(self, tools: Tools, one_call: bool) -> str:
+        row, grammar = self._row, self._grammar
+        prose = Prose(grammar, row)
+        then = self.ending() if one_call else prose.after_call
+        # Unforced, a model writes the format that it knows, which need not be the row's first.
+        body = grammar.define(either(self._body(each, tools, one_call) for each in row.formats))
+        rest = self._closed(body)
+        calls = dict.fromkeys(row.call_open, grammar.define(f"{rest} {then}"))
+        if row.section_open:
+            inside = self._in_section(f"{any_text(row.call_open)} {rest}", one_call)
+            calls |= dict.fromkeys(row.section_open, grammar.define(f"{inside} {then}"))
+        # A call with no sure opener is known only once it has named a tool.
+        lead = "" if row.bare == "start" or row.call_open else "".join(row.loose_open[:1])
+        starts = self._bare_starts(lead, tools) if lead or row.bare == "start" else iter(())
+        bare = f"{text(lead)} {rest if lead else body} {then}"
+        return prose.rule(self._reasoning == "open" and bool(row.think_close), calls, starts, bare)
+
+    def _is_list(self, format: Format) -> bool:
+        return self._row.call_list and format.takes_lists
+
+    def _body(self, format: Format, tools: Tools, one_call: bool) -> str:
+        """What stands between a call's opener and its closer."""
+        grammar = self._grammar
+        body = grammar.define(format.grammar(grammar, self._row, tools))
+        calls = _repeated(body, 'ws "," ws', one_call)
+        in_a_list = f'"[" ws {calls} ws "]"'
+        if self._is_list(format):
+            return grammar.define(in_a_list)
+        # `call_list` speaks of the first format only.
+        may_be_list = format.takes_lists and format is not self._row.formats[0]
+        return grammar.define(f"{body} | {in_a_list}") if may_be_list else body
+
+    def _closed(self, body: str) -> str:
+        row = self._row
+        # No grammar can demand a token that ends generation, so such a closer may be left out.
+        may_be_left_out = "?" * any(closer in row.stops for closer in row.call_close)
+        closer = f"(gap {any_text(row.call_close)}){may_be_left_out}" if row.call_close else ""
+        return self._grammar.define(f"gap {body} {closer}")
+
+    def _bare_starts(self, lead: str, tools: Tools) -> Iterator[str]:
+        for format in self._row.formats:
+            if self._is_list(format) or format.first_character:
+                bracket = "[" * self._is_list(format)
+                for name in tools:
+                    yield from (lead + bracket + start for start in format.starts(self._row, name))
+
+    def _in_section(self, call: str, one_call: bool) -> str:
+        row = self._row
+        calls = _repeated(call, "gap", one_call or row.section_holds_one_call)
+        return f"gap {calls} gap {any_text(row.section_close)}"
 
     def _sections(self, call: str, one_call: bool) -> str:
         row = self._row
-        inside = _repeated(call, "gap", one_call or row.section_holds_one_call)
-        section = self._grammar.define(
-            f"{any_text(row.section_open)} gap {inside} gap {any_text(row.section_close)}"
-        )
+        inside = self._in_section(call, one_call)
+        section = self._grammar.define(f"{any_text(row.section_open)} {inside}")
         if row.content_open and row.content_close:  # an empty answer comes first
             empty = f"({any_text(row.content_open)}? {text(row.content_close[0])})?"
             return f"{empty} {section}"

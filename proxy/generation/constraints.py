@@ -1,46 +1,125 @@
-"""What the model is held to for one request: a call that it must make, or an answer in JSON."""
+"""What the model is held to for one request: its calls to their schemas, its answer to its own.
 
-from proxy.engines.generation import Constraint
+An agent sends the same tools with every request, so grammars are kept. Compiling one may take a
+second, and happens on a worker thread.
+"""
+
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+from proxy import workers
+from proxy.engines.generation import Constraint, Purpose
 from proxy.engines.openai import Route
-from proxy.formats.grammar import ReplyGrammar
+from proxy.formats.grammar import Reasoning, ReplyGrammar
+from proxy.jsonio import Json, dumps
+from proxy.parsing.dialect import Dialect
+from proxy.parsing.format import Tools
 from proxy.profile import Profile
 from proxy.warnings import warn_once
 from proxy.wire import chat_request as chat
 
 _OWN_GRAMMARS = ("grammar", "structured_outputs", "structural_tag")
+_CACHE_SIZE = 8 * 2**20  # characters of grammar
+_ENTRY_SIZE = 2000  # what an entry costs beside its grammar
 
 
-async def constraint_for(profile: Profile, route: Route) -> Constraint | None:
-    request, row = route.request, profile.row
-    forces = profile.reads_calls and bool(chat.forced_tools(request))
-    schema = chat.answer_schema(request)
-    if row is None or not (forces or schema):
-        return None
-    if ("forced call" if forces else "answer") not in route.enforces:
-        return None
-    if any(request.get(key) for key in _OWN_GRAMMARS):
+class _Wanted(NamedTuple):
+    """With the tools and the answer's schema, all that a grammar depends on."""
+
+    row: Dialect
+    reasoning: Reasoning
+    purpose: Purpose
+    one_call: bool
+    leaves_schema: bool  # to the engine
+
+
+class Constraints:
+    def __init__(self, cache_size: int = _CACHE_SIZE) -> None:
+        self._cache: OrderedDict[tuple[_Wanted, bytes], tuple[str, str]] = OrderedDict()
+        self._room = cache_size
+
+    async def of(self, profile: Profile, route: Route) -> Constraint | None:
+        request, row = route.request, profile.row
+        if row is None:
+            return None
+        tools = chat.offered_tools(request) if profile.reads_calls else {}
+        schema = chat.answer_schema(request)
+        purpose: Purpose
+        if tools and chat.forced_tools(request):
+            purpose, schema = "forced call", None
+        elif schema is not None:
+            purpose = "answer"
+        else:
+            purpose = "free call"
+        if purpose != "forced call":
+            held = _held_tools(request, tools, route.link.settings.constrain)
+            if not held and purpose == "free call":
+                return None
+            tools = {name: tools[name] if name in held else {} for name in tools}
+        if purpose not in route.enforces or _is_ruled_out(purpose, profile, request):
+            return None
+        leaves_schema = schema is not None and route.compiles_schemas
+        if leaves_schema and not tools and (profile.reasoning == "closed" or not row.think_close):
+            return None  # the answer comes at once, so the request's own response_format serves
+        one_call = chat.wants_one_call(request)
+        wanted = _Wanted(row, profile.reasoning, purpose, one_call, leaves_schema)
+        grammar, before_answer = await self._grammars(wanted, tools, schema)
+        return Constraint(purpose, grammar, schema if leaves_schema else None, before_answer)
+
+    async def _grammars(
+        self, wanted: _Wanted, tools: Tools, schema: Json | None
+    ) -> tuple[str, str]:
+        key = wanted, hashlib.sha256(dumps([tools, schema])).digest()
+        if key in self._cache:
+            self._cache.move_to_end(key)
+            return self._cache[key]
+        grammars = await workers.call(True, _compile, wanted, tools, schema)
+        if key not in self._cache:  # another request may have been quicker
+            self._cache[key] = grammars
+            self._room -= _size(grammars)
+        while self._room < 0:
+            self._room += _size(self._cache.popitem(last=False)[1])
+        return grammars
+
+
+def _size(grammars: tuple[str, str]) -> int:
+    return _ENTRY_SIZE + sum(map(len, grammars))
+
+
+def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
+    """The tools whose schema binds a call that the model chose to make."""
+    if setting == "always":
+        return set(tools)
+    return chat.strict_tools(request) & tools.keys() if setting == "strict" else set()
+
+
+def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
+    has_own_grammar = any(request.get(key) for key in _OWN_GRAMMARS)
+    if purpose == "free call":
+        row = profile.row
+        assert row
+        # A grammar begins after the prefill, and cannot know of a call that has begun there.
+        may_be_in_a_call = profile.prefill and (
+            row.routes_by_header or any(marker in profile.prefill for marker in row.markers)
+        )
+        return has_own_grammar or bool(may_be_in_a_call)
+    if has_own_grammar:
         warn_once(
             "a request has a grammar of its own, so its tool_choice and response_format "
             "are not enforced"
         )
-        return None
-    if profile.prefill:
+    elif profile.prefill:
         warn_once("after a prefill, tool_choice and response_format are not enforced")
-        return None
-    tools = chat.offered_tools(request) if profile.reads_calls else {}
-    one_call = chat.wants_one_call(request)
+    return has_own_grammar or bool(profile.prefill)
 
-    def grammar() -> ReplyGrammar:
-        return ReplyGrammar(row, profile.reasoning)
 
-    if forces or schema is None:
-        return Constraint("forced call", grammar().forcing(tools, one_call, None))
-    if route.compiles_schemas:
-        if not tools and (profile.reasoning == "closed" or not row.think_close):
-            return None  # the answer comes at once, so the request's own response_format serves
-        calls = grammar().forcing(tools, one_call, None) if tools else ""
-        return Constraint("answer", calls, schema, grammar().up_to_content())
-    if schema.keys() - {"type"}:
-        warn_once("on llama-server, a json_schema is enforced only as valid JSON")
-    root = str(schema["type"]) if schema.get("type") in ("object", "array") else "value"
-    return Constraint("answer", grammar().forcing(tools, one_call, root))
+def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, str]:
+    """The grammar, and the one for what comes before an answer whose schema the engine compiles."""
+    reply = ReplyGrammar(wanted.row, wanted.reasoning)
+    if wanted.purpose == "free call":
+        return reply.free(tools, wanted.one_call), ""
+    if not wanted.leaves_schema:
+        return reply.forcing(tools, wanted.one_call, schema), ""
+    calls = reply.forcing(tools, wanted.one_call) if tools else ""
+    return calls, ReplyGrammar(wanted.row, wanted.reasoning).up_to_content()

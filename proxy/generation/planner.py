@@ -22,7 +22,7 @@ from proxy.engines.openai import Engine, Route
 from proxy.formats.detection import calls_as_text
 from proxy.formats.table import Table
 from proxy.generation import aliases, history, mending, prompted
-from proxy.generation.constraints import constraint_for
+from proxy.generation.constraints import Constraints
 from proxy.generation.profiler import Profiler
 from proxy.generation.reasoning_memory import ReasoningMemory
 from proxy.generation.template import Template
@@ -59,6 +59,7 @@ class Planner:
         self.profiler = Profiler(settings, table)
         self.memory = ReasoningMemory() if settings.restore_reasoning else None
         self._discovery = Discovery(client)
+        self._constraints = Constraints()
         self._probe_results: ProbeCache[Learnt] = ProbeCache()
 
     async def look_ahead(self, credentials: Credentials) -> Awaitable[ModelInfo]:
@@ -89,7 +90,8 @@ class Planner:
             sent = await self._adapted(asked, profile, engine, changes)
         route = await engine.route(sent, profile)
         profile = await self.profiler.for_request(profile, engine, route)
-        return Plan(engine, asked, route, profile, await constraint_for(profile, route), changes)
+        constraint = await self._constraints.of(profile, route)
+        return Plan(engine, asked, route, profile, constraint, changes)
 
     def may_adapt(self, info: ModelInfo) -> bool:
         """Whether we know enough of this model to change a chat request for it."""

@@ -8,16 +8,18 @@ Both are frozen dataclasses whose fields come from the model's row. They live in
 which nothing in this package imports.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.events import Region
-from proxy.schema.gbnf import Grammar
 
 if TYPE_CHECKING:
     from proxy.parsing.attempt import Attempt
     from proxy.parsing.dialect import Dialect
+    from proxy.schema.compiler.grammar import SchemaGrammar
+
+Tools = Mapping[str, Any]  # each tool's parameters, by its name
 
 
 class Format(Protocol):
@@ -38,8 +40,11 @@ class Format(Protocol):
     def begins_here(self, attempt: "Attempt") -> Reading[bool]:
         """Whether a further call follows with no opener of its own. Reads nothing."""
 
-    def grammar(self, grammar: Grammar, row: "Dialect", name: str, parameters: Any) -> str:
-        """The GBNF for what `read` reads: one call to the tool `name`."""
+    def grammar(self, grammar: "SchemaGrammar", row: "Dialect", tools: Tools) -> str:
+        """The GBNF for what `read` reads: one call to any of `tools`, which fits its schema."""
+
+    def starts(self, row: "Dialect", name: str) -> Iterable[str]:
+        """The usual beginnings of a call to `name`, by which one with no opener is known."""
 
 
 class Header(NamedTuple):
@@ -50,8 +55,14 @@ class Header(NamedTuple):
 class ReplyLayout(Protocol):
     """The GBNF for the parts of a whole reply."""
 
-    def calls(self, tools: Mapping[str, Any], one_call: bool) -> str:
+    def calls(self, tools: Tools, one_call: bool) -> str:
         """One or more calls to `tools`, with the markers around them."""
+
+    def free(self, tools: Tools, one_call: bool) -> str:
+        """A whole reply that is free text, apart from any calls in it."""
+
+    def ending(self) -> str:
+        """What the model may write after its answer."""
 
     def content_opener(self) -> str:
         """What the model writes just before its answer."""
@@ -85,4 +96,4 @@ class Router(Protocol):
     def before_content(self) -> str:
         """The header of a message that is the answer."""
 
-    def layout(self, grammar: Grammar, row: "Dialect") -> ReplyLayout: ...
+    def layout(self, grammar: "SchemaGrammar", row: "Dialect") -> ReplyLayout: ...

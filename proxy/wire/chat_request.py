@@ -29,6 +29,11 @@ def listed_tools(request: Json) -> dict[str, Any]:
     }
 
 
+def strict_tools(request: Json) -> set[str]:
+    functions = [as_object(tool.get("function")) for tool in objects_in(request.get("tools"))]
+    return {str(function.get("name")) for function in functions if function.get("strict") is True}
+
+
 def offered_tools(request: Json) -> dict[str, Any]:
     """Those of the listed tools that `tool_choice` lets the model call."""
     if request.get("tool_choice") == "none":

@@ -5,6 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
+from tests.support.gbnf_matcher import Matcher
 from tests.support.models import HERMES
 from tests.support.stand_in import answer
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch
@@ -98,7 +99,10 @@ def test_constraints_become_a_structural_tag(vllm, proxy):
         sent = vllm.chats[-1].json().get("structured_outputs")
         return sent and json.loads(sent["structural_tag"])["format"]
 
-    assert tag() is tag(**JSON_MODE) is None
+    assert tag(tools=None) is tag(tool_choice="none") is tag(**JSON_MODE) is None
+    free, forced = (Matcher(tag(tool_choice=each)["grammar"]) for each in ("auto", "required"))
+    assert (free.allows("Hello."), forced.allows("Hello.")) == (True, False)
+    assert "read_file" in tag()["grammar"]
     assert "read_file" in tag(tool_choice="required")["grammar"]
     assert tag(**JSON_MODE | THINKING)["elements"][1] == {
         "type": "json_schema",

@@ -7,15 +7,16 @@ call, and its body is the arguments. Any other is reasoning or content, as its c
 has this format as soon as it gives `header_close`, and its `content_close` ends a message.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.buffer import Buffer, Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Region, Spellings
-from proxy.parsing.format import Header, ReplyLayout
-from proxy.schema.gbnf import Grammar, any_text, text
+from proxy.parsing.format import Header, ReplyLayout, Tools
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.gbnf import NOTHING, any_text, text
+from proxy.schema.scanning import Moves, Scanner, Watch
 
 _MAX_HEADER = 512
 
@@ -86,26 +87,71 @@ class Harmony(JsonArguments):
                 other_words += 1
         return Header(region, recipient), other_words
 
-    def layout(self, grammar: Grammar, row: Dialect) -> ReplyLayout:
+    def layout(self, grammar: SchemaGrammar, row: Dialect) -> ReplyLayout:
         return _MessageLayout(self, grammar, row)
+
+
+class _Place(NamedTuple):
+    in_header: bool
+    begun: str = ""  # of a marker
 
 
 @dataclass
 class _MessageLayout:
-    """At most one message of reasoning, and then one that is a call or the answer."""
+    """Forced, a reply is at most one message of reasoning, and then a call or the answer."""
 
     fields: Harmony
-    grammar: Grammar
+    grammar: SchemaGrammar
     row: Dialect
 
-    def calls(self, tools: Mapping[str, Any], one_call: bool) -> str:
-        fields = self.fields
-        recipient = f" {fields.recipient_open[0]}{self.row.usual_prefix}"
-        head = text(fields.channel_open[0] + fields.call_channel + recipient)
+    def calls(self, tools: Tools, one_call: bool) -> str:
+        channel, recipient = self._channel(), text(f" {self._recipients()[0]}")
+        arguments = self._arguments(tools)
+        channel_first = f"{channel} {recipient} {self._addressed(arguments, NOTHING)}"
+        return f"({channel_first} | {recipient} {self._addressed(arguments, channel)})"
+
+    def free(self, tools: Tools, one_call: bool) -> str:
+        """Every message is free, until its header names a recipient that has the tools' prefix."""
+        fields, ends, recipients = self.fields, self.row.content_close, self._recipients()
+        watches = {True: Watch([*recipients, *fields.header_close, "\n"]), False: Watch(ends)}
+
+        def after(place: _Place, char: str) -> _Place | str:
+            marker, begun = watches[place.in_header].after(place.begun + char)
+            if marker in recipients:
+                return call
+            return _Place(not place.in_header) if marker else _Place(place.in_header, begun)
+
+        def moves(place: _Place) -> Moves[_Place]:
+            characters = watches[place.in_header].characters(place.begun)
+            steps = {char: after(place, char) for char in characters}
+            return Moves(steps, _Place(place.in_header), [NOTHING])
+
+        scanner = Scanner(self.grammar, moves)
+        more = "" if one_call else f"({any_text(ends)} {scanner.name(_Place(True))})?"
+        channel = f'(" "? {text(fields.channel_open[0])} [a-z]{{1,16}})?'
+        call = self.grammar.define(f"{self._addressed(self._arguments(tools), channel)} {more}")
+        return scanner.write(_Place(True))
+
+    def _channel(self) -> str:
+        return text(self.fields.channel_open[0] + self.fields.call_channel)
+
+    def _recipients(self) -> list[str]:
+        return [opener + self.row.usual_prefix for opener in self.fields.recipient_open]
+
+    def _arguments(self, tools: Tools) -> dict[str, str]:
+        compiler = self.grammar.compiler()
+        return {name: compiler.call_object(parameters) for name, parameters in tools.items()}
+
+    def _addressed(self, arguments: dict[str, str], channel: str) -> str:
+        """A call from its tool's name on. `channel` is what may stand after the name."""
+        fields, grammar = self.fields, self.grammar
         # Something must stand between the name and the type, or they would read as one word.
-        separator = any_text((*fields.format_open, " "))
-        content_type = f'(" "? {separator} "json")?'
-        return f"{head} {any_text(tools)} {content_type} {text(fields.header_close[0])} object"
+        content_type = f'(" "? {any_text((*fields.format_open, " "))} "json")?'
+        between = grammar.define(f"{channel} {content_type} {text(fields.header_close[0])} gap")
+        return grammar.choice((name, f"{between} {rule} gap") for name, rule in arguments.items())
+
+    def ending(self) -> str:
+        return "gap"
 
     def content_opener(self) -> str:
         return text(self.fields.header(self.fields.content_channel))

@@ -7,21 +7,24 @@ whose meaning depends on what follows is put aside until the object is whole.
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from proxy.formats.body import Body
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
+from proxy.parsing.format import Tools
 from proxy.parsing.values import TRAILING_COMMA, Malformed
-from proxy.schema.gbnf import Grammar, text
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.gbnf import text
 
 _MAX_NESTING = 3
 _MOST_PUT_ASIDE = 10_000
 _QUOTES = ('"', "'")
 _ENDS_A_WRAPPER = Markers(["]", "</", "```"])
 _ENVELOPE_KEYS = ("type", "id", "tool_call_id")  # what a model copies from an API's form of a call
+_ID = r'"\"" [a-zA-Z0-9_\u002d]{1,32} "\""'
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,37 @@ class JsonObject(Body):
     def read(self, attempt: Attempt) -> Reading[None]:
         return _CallObject(self, attempt, nesting=0).read()
 
-    def grammar(self, grammar: Grammar, row: Dialect, name: str, parameters: Any) -> str:
+    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+        compiler = grammar.compiler()
+        blank, comma = compiler.blank, compiler.comma
+
+        def key(name: str) -> str:
+            return f'{text(_quoted(name))} ":" {blank}'
+
+        between = f'":" {blank}' if self.name_is_key else f"{comma} {key(self.args_keys[0])}"
+        between = grammar.define(between)
+        call = grammar.choice(
+            (_quoted(name), f"{between} {compiler.call_object(parameters)}")
+            for name, parameters in tools.items()
+        )
         if self.name_is_key:
-            head = f'{_quoted(name)} ":" gap'
-        else:
-            head = f'{_quoted(self.name_keys[0])} ":" gap {_quoted(name)} "," gap'
-            head += f' {_quoted(self.args_keys[0])} ":" gap'
-        return f'"{{" gap {head} object gap "}}"'
+            return f'"{{" {blank} {call} {blank} "}}"'
+        # Some templates write a call's type or id before its name, or the id after its arguments.
+        first = f"{key('type')} {text(_quoted('function'))} | {key('tool_call_id')} {_ID}"
+        members = (
+            f"(({first}) {comma})? {key(self.name_keys[0])} {call} ({comma} {key('id')} {_ID})?"
+        )
+        return f'"{{" {blank} {members} {blank} "}}"'
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        if self.name_is_key:
+            return [f"{{{_quoted(name)}:"]
+        name_key, args_key = _quoted(self.name_keys[0]), _quoted(self.args_keys[0])
+        return [f"{{{name_key}: {_quoted(name)}, {args_key}"]
 
 
 def _quoted(value: str) -> str:
-    return text(json.dumps(value, ensure_ascii=False))
+    return json.dumps(value, ensure_ascii=False)
 
 
 class _CallObject:

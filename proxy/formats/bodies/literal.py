@@ -6,26 +6,24 @@
 The values are read by `LiteralReader`, which knows Python's spellings as well as JSON's.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from proxy.formats.body import Body
-from proxy.formats.rules import ANY_KEY, COMMA, raw_text
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
+from proxy.parsing.format import Tools
 from proxy.parsing.literals import LiteralReader
 from proxy.parsing.values import Malformed
-from proxy.schema.gbnf import Grammar, any_text, either, text
-from proxy.schema.tool_schema import ToolSchema
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.compiler.objects import Layout
+from proxy.schema.compiler.syntax import BARE_KEY, PYTHON, Quoting, raw
+from proxy.schema.document import Document, Shapes
+from proxy.schema.gbnf import text
 
 _CLOSERS = {"(": ")", "{": "}"}
-_SINGLE_QUOTED = r""""'" ([^'\\\n] | "\\" (["'\\nrt] | "u" [0-9a-fA-F]{4}))* "'" """.strip()
-_ENTRY = '(quoted | [a-zA-Z0-9_] [a-zA-Z0-9_ .\\u002d]{0,63}) ":" gap literal'
-_LITERAL = (
-    'quoted | number | "true" | "false" | "null" | "True" | "False" | "None"'
-    f' | "[" (literal ({COMMA} literal)*)? "]" | "{{" (entry ({COMMA} entry)*)? "}}"'
-)
 
 
 @dataclass(frozen=True)
@@ -69,19 +67,22 @@ class LiteralCall(Body):
         buffer.seek(start)
         return found
 
-    def grammar(self, grammar: Grammar, row: Dialect, name: str, parameters: Any) -> str:
-        schema = ToolSchema(parameters)
-        head, closer = text(row.usual_prefix + name + self.brackets[0]), text(self.brackets[1])
-        keys = [*map(text, schema.properties), *([ANY_KEY] if schema.invites_other_keys else [])]
-        if not keys:
-            return f"{head} {closer}"
-        assign = '"="' if self.brackets == "()" else '":"'
-        pair = grammar.define(f"{either(keys)} {assign} {self._value_grammar(grammar)}")
-        return f"{head} ({pair} ({COMMA} {pair})*)? {closer}"
+    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+        syntax = raw(self.raw_quote[0]) if self.raw_quote else PYTHON
+        compiler = grammar.compiler(syntax)
+        blank, assign = compiler.blank, text("=" if self.brackets == "()" else ":")
 
-    def _value_grammar(self, grammar: Grammar) -> str:
-        quotes = self.raw_quote
-        quoted = f"{any_text(quotes)} {raw_text(grammar, quotes)}" if quotes else _SINGLE_QUOTED
-        grammar.define(f"string | {quoted}", "quoted")
-        grammar.define(_ENTRY, "entry")
-        return grammar.define(_LITERAL, "literal")
+        def after_key(document: Document, shapes: Shapes) -> str:
+            return f"{assign} {blank} {compiler.rule(document, shapes)} {blank}"
+
+        # An argument's name is quoted only where it could not stand bare.
+        keys = syntax.keys if self.raw_quote else (Quoting(pattern=BARE_KEY), syntax.keys[0])
+        layout = Layout(keys, after_key, compiler.comma)
+        call = grammar.choice(
+            (name + self.brackets[0], f"{blank} {compiler.arguments(parameters, layout)}")
+            for name, parameters in tools.items()
+        )
+        return f"{text(row.usual_prefix)} {call} {text(self.brackets[1])}"
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        return [row.usual_prefix + name + self.brackets[0]]

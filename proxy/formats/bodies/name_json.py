@@ -6,13 +6,14 @@ Some models write the call's id too, as a number after the name or behind a mark
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.schema.gbnf import Grammar, any_text, text
+from proxy.parsing.format import Tools
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.gbnf import any_text, text
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,15 @@ class NameJson(JsonArguments):
         yield from self.read_arguments(attempt)
         attempt.end_call()
 
-    def grammar(self, grammar: Grammar, row: Dialect, name: str, parameters: Any) -> str:
-        head = text(row.usual_prefix + name)
-        if row.ids == "numbered":
-            head += ' ":" [0-9]{1,6}'
-        head += f" {any_text(self.name_close[:1])}"
+    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+        tail = '":" [0-9]{1,6} ' if row.ids == "numbered" else ""
+        tail += any_text(self.name_close[:1])
         if self.name_tail:
-            head += f" ({any_text(self.name_tail)} [a-zA-Z0-9]{{9}})?"
+            tail += f" ({any_text(self.name_tail)} [a-zA-Z0-9]{{9}})?"
+        between = grammar.define(f"{tail} gap {any_text(self.args_open[:1])} gap")
+        call = grammar.choice(
+            (name, f"{between} {grammar.compiler().call_object(parameters)}")
+            for name, parameters in tools.items()
+        )
         closer = f" gap {text(self.args_close[0])}" if self.args_close else ""
-        return f"{head} gap {any_text(self.args_open[:1])} gap object{closer}"
+        return f"{text(row.usual_prefix)} {call}{closer}"

@@ -9,20 +9,19 @@ A raw value has no quotes and no escapes, so finding its end takes care. tagged_
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from proxy.formats.json_arguments import JsonArguments
-from proxy.formats.rules import ANY_KEY, raw_text
+from proxy.formats.tagged_grammar import PairsGrammar, with_entities
 from proxy.formats.tagged_pairs import Pairs
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
+from proxy.parsing.format import Tools
 from proxy.parsing.values import MAX_KEY, Malformed
-from proxy.schema.gbnf import Grammar, any_text, either, text
-from proxy.schema.tool_schema import ToolSchema
+from proxy.schema.compiler.grammar import SchemaGrammar
+from proxy.schema.gbnf import any_text
 
 _QUOTED = re.compile(r"""\s*(["'])(.*?)\1(.*)""")
-_MOST_COUNTED = 64  # llama-server refuses large counted repetitions
 
 
 @dataclass(frozen=True)
@@ -94,31 +93,16 @@ class Tagged(JsonArguments):
             name = name.replace("&quot;", '"').replace("&amp;", "&")
         return name, attributes
 
-    def grammar(self, grammar: Grammar, row: Dialect, name: str, parameters: Any) -> str:
-        schema = ToolSchema(parameters)
-        head = self._name_grammar(name)
-        if self.type_attribute:  # such a model numbers its calls too
-            head += ' (" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?'
-        head += f" {any_text(self.name_close)}"
-        keys = list(map(self._name_grammar, schema.properties))
-        if schema.invites_other_keys:
-            keys.append(rf'"\"" {ANY_KEY} "\""' if self.quoted_names else ANY_KEY)
-        if not keys:
-            return head
-        pair = self._pair_grammar(grammar, either(keys))
-        if schema.invites_other_keys or len(keys) >= _MOST_COUNTED:
-            return f"{head} {pair}*"
-        return f"{head} {pair}{{0,{len(keys)}}}"
+    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+        # A model that writes types numbers its calls too.
+        number = '(" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?' if self.type_attribute else ""
+        between = grammar.define(f"{number} {any_text(self.name_close)} gap")
+        pairs = PairsGrammar(self, grammar, row)
+        return grammar.choice(
+            (self._written(name), f"{between} {pairs.rule(parameters)}")
+            for name, parameters in tools.items()
+        )
 
-    def _pair_grammar(self, grammar: Grammar, key: str) -> str:
-        if self.type_attribute:
-            attribute = text(f' {self.type_attribute}="')
-            key += f' {attribute} [a-z]{{1,12}} "\\""'
-        opener = f"gap {any_text(self.value_open)}" if self.value_open else ""
-        tag = f"{any_text(self.key_open)} {key} {any_text(self.key_close)} {opener}"
-        return grammar.define(f"gap {tag} {raw_text(grammar, self.value_close)}")
-
-    def _name_grammar(self, name: str) -> str:
-        if self.attribute_entities:
-            name = name.replace("&", "&amp;").replace('"', "&quot;")
-        return text(f'"{name}"' if self.quoted_names else name)
+    def _written(self, name: str) -> str:
+        name = with_entities(name) if self.attribute_entities else name
+        return f'"{name}"' if self.quoted_names else name

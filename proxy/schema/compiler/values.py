@@ -21,8 +21,8 @@ from proxy.schema.compiler.arrays import Arrays
 from proxy.schema.compiler.keys import Keys
 from proxy.schema.compiler.objects import Layout, Members
 from proxy.schema.compiler.scalars import Scalars
-from proxy.schema.compiler.strings import Strings
-from proxy.schema.compiler.syntax import Syntax
+from proxy.schema.compiler.strings import Strings, Text
+from proxy.schema.compiler.syntax import Quoting, Syntax
 from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.gbnf import NOTHING, Grammar, either
 from proxy.schema.kinds import ALL_KINDS, kind_of_value
@@ -67,6 +67,14 @@ class Compiler:
         rule = self._members(schema.document, shapes, layout, is_call=True)
         self._write_waiting()
         return rule or self._any_members(schema.document, layout)
+
+    def call_object(self, parameters: Any) -> str:
+        """A call's arguments, in braces."""
+        return self._braced(self.arguments(parameters))
+
+    def string(self, wanted: Text, quoting: Quoting) -> str:
+        """The rule for a string with quotes of the caller's own. For use in a Layout."""
+        return self._strings.rule(wanted, quoting)
 
     def rule(self, document: Document, shapes: Shapes) -> str:
         """The name of a rule that is written later. For use in a Layout."""

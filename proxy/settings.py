@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+GRADIO_ROLES = ("message", "history", "system", "max_tokens", "temperature", "effort")
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,23 @@ class Alias:
 
 
 @dataclass(frozen=True)
+class GradioSettings:
+    """What is left empty is found from the app's own description."""
+
+    endpoint: str = ""
+    roles: Mapping[str, str] = field(default_factory=dict)  # an input's name, or "" for no input
+    output: str = ""
+    # Values by the name of their input: for every model, and for each. They may hold a key.
+    fixed: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
 class Settings:
     host: str = "127.0.0.1"
     port: int = 8080
     upstream: str = "http://127.0.0.1:8081"
+    engine: str = "auto"
     model_id: tuple[str, ...] = ()
     dialect: str = "auto"
     starts_in: Literal["auto", "think", "content"] = "auto"
@@ -44,6 +58,7 @@ class Settings:
     upstream_proxy: str | None = field(default=None, repr=False)
     upstream_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     aliases: Mapping[str, Alias] = field(default_factory=dict)
+    gradio: GradioSettings = GradioSettings()
 
     def passes_filter(self, model: str) -> bool:
         return not self.model_id or _names(self.model_id, model)

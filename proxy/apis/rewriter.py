@@ -52,7 +52,7 @@ class Rewriter:
         return self._reply.token(delta) if isinstance(delta, Token) else self._reply.write(delta)
 
     def _count(self, delta: Delta) -> None:
-        self.progress += not isinstance(delta, Other)
+        self.progress += not isinstance(delta, Other) or delta.is_work
         if isinstance(delta, Chunk):
             self.usage = self.usage.updated(delta.usage)
             self.timings = delta.timings or self.timings

@@ -8,11 +8,12 @@ import click
 from click.core import ParameterSource
 
 from proxy.cli import gateway
+from proxy.cli.gradio_section import read_gradio
 from proxy.cli.options import OPTIONS
 from proxy.formats.table import Table, suggestion
 from proxy.settings import Settings
 
-_SECTIONS = ("dialects", "models", "aliases", "upstream_headers")
+_SECTIONS = ("dialects", "models", "aliases", "upstream_headers", "gradio")
 _KEYS = dict.fromkeys([*(name for name in OPTIONS if name != "config"), *_SECTIONS])
 _PATHS = ("upstream_ca", "upstream_socket")
 
@@ -38,6 +39,8 @@ def load(context: click.Context) -> tuple[Settings, Table]:
     values = _spelled_out(file) | _spelled_out(variables) | _spelled_out(flags)
     if values.get("upstream_socket") and values.get("upstream_proxy"):
         raise click.UsageError("--upstream-socket and --upstream-proxy cannot be used together")
+    if "gradio" in values and values.get("engine", "auto") == "auto":
+        raise click.UsageError(f'{path}: [gradio] needs --engine gradio, or engine = "gradio"')
     dialect = values.get("dialect", "auto").lower()
     try:
         values["dialect"] = dialect if dialect == "auto" else table.named(dialect).name
@@ -81,6 +84,8 @@ def _read_file(path: Path, context: click.Context) -> dict[str, Any]:
         values[key] = value if key in _SECTIONS else _convert(key, value, context)
     if "aliases" in values:
         values["aliases"] = gateway.read_aliases(values["aliases"])
+    if "gradio" in values:
+        values["gradio"] = read_gradio(values["gradio"])
     if "upstream_headers" in values:
         values["upstream_headers"] = gateway.read_headers(
             values["upstream_headers"], lambda name: read_text(path.parent / name)

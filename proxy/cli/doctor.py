@@ -9,9 +9,10 @@ from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import printable
 from proxy.engines.client import Client
-from proxy.engines.discovery import ENGINES
+from proxy.engines.discovery import ENGINES, named_engine
 from proxy.engines.link import Origin
 from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.openai import WrongSetup
 from proxy.formats.detection import as_toml
 from proxy.formats.table import Table
 from proxy.generation.planner import Plan, Planner
@@ -82,7 +83,10 @@ class _Examination:
             return None
         request = _TEST_CALL | {"model": model}
         info = await self._planner.describe(request, self._key)
-        plan = await self._planner.plan(request, info, Origin(self._key), insists=True)
+        try:
+            plan = await self._planner.plan(request, info, Origin(self._key), insists=True)
+        except ApiError as error:
+            return self._say("request", error.message, "correct --model, or see the upstream's log")
         if not self._dialect(plan.profile):
             return None
         for finding in await plan.engine.findings(plan.profile, plan.route):
@@ -97,9 +101,13 @@ class _Examination:
             click.echo(f"      {'':13} fix: {fix}")
 
     async def _reachable(self) -> bool:
-        fix = "start llama-server or vLLM there, or correct --upstream"
+        fix = "start the engine there, or correct --upstream"
         try:
+            await named_engine(self._settings).check_setup(self._settings, self._client)
             status = (await self._client.ask("/v1/models", self._key, None, _TIMEOUT)).status
+        except WrongSetup as error:
+            self._say("set-up", error.message, "correct the config file or --upstream")
+            return False
         except (ApiError, TimeoutError) as error:
             self._say("reachable", str(error) or f"{self._client.address} does not answer", fix)
             return False

@@ -12,7 +12,14 @@ from proxy.cli.doctor import doctor
 from proxy.cli.launch.command import launch
 from proxy.cli.options import with_options
 from proxy.cli.parse import parse
+from proxy.cli.terminal import printable
+from proxy.engines.client import Client
+from proxy.engines.discovery import named_engine
+from proxy.engines.openai import WrongSetup
+from proxy.formats.table import Table
 from proxy.server.run import CannotListen, run, serve
+from proxy.settings import Settings
+from proxy.wire.errors import ApiError
 
 
 @with_options()
@@ -32,7 +39,20 @@ def chatsieve(context: click.Context, /, **options: object) -> None:
     if context.invoked_subcommand is None:
         settings, table = config.load(context)
         logging.getLogger("chatsieve").setLevel("DEBUG" if settings.verbose else "INFO")
-        run(serve(settings, table))
+        run(_check_and_serve(settings, table))
+
+
+async def _check_and_serve(settings: Settings, table: Table) -> None:
+    client = Client(settings)
+    try:
+        await named_engine(settings).check_setup(settings, client)
+    except WrongSetup as error:
+        raise click.UsageError(printable(error.message)) from None
+    except ApiError as error:  # the proxy may well start before its engine
+        logging.getLogger("chatsieve").warning("%s; the set-up is checked later", error.message)
+    finally:
+        await client.close()
+    await serve(settings, table)
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:

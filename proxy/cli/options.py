@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 from yarl import URL
 
+from proxy.engines.discovery import ENGINES
 from proxy.settings import Settings
 
 Command = TypeVar("Command", bound=click.Command)
@@ -95,6 +96,7 @@ OPTIONS = {
         _option("host", "The address to listen on."),
         _option("port", "The port to listen on.", type=_PORT, metavar="N"),
         _option("upstream", "The engine's base URL.", type=_Checked("url", _upstream)),
+        _option("engine", "What the upstream is.", type=_choice("auto", *ENGINES)),
         _option(
             "model_id", "Rewrite only models whose name holds this; repeatable.", multiple=True
         ),

@@ -114,6 +114,7 @@ class End:
 @dataclass(slots=True)
 class Other:
     event: bytes
+    is_work: bool = False  # unlike a ping, it shows that the reply is still growing
 
 
 Delta = Token | Chunk | End | Other

@@ -3,6 +3,9 @@
 Each engine recognises itself from a GET or two. The answer is trusted for a second or two, so an
 engine that restarts with another model is noticed on the next request. If the questions fail, what
 was last known stays in force, marked as a guess.
+
+With `--engine`, only that engine is tried. A server that does not look like it, as may happen
+behind a gateway, is taken for it all the same.
 """
 
 import logging
@@ -11,17 +14,21 @@ from urllib.parse import quote
 
 from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import IDLE_TIMEOUT, Answer, Client
+from proxy.engines.gradio import Gradio
 from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.openai import Engine
 from proxy.engines.vllm import Vllm
+from proxy.settings import Settings
 from proxy.wire.errors import ApiError
 
 log = logging.getLogger("chatsieve")
 
-# In the order in which they are tried. The last one takes any server.
-ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (LlamaServer, Vllm, Engine)}
+# In the order in which they are tried. `Engine` takes any server, so those after it must be named.
+ENGINES: dict[str, type[Engine]] = {
+    engine.name: engine for engine in (LlamaServer, Vllm, Engine, Gradio)
+}
 
 _TIMEOUT = 2.0
 _FRESH_WHILE_CONNECTED = IDLE_TIMEOUT - 0.1  # later, a closed connection is no sign of a restart
@@ -29,15 +36,22 @@ _FRESH = 1.0
 _PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 
 
+def named_engine(settings: Settings) -> type[Engine]:
+    """The one that `--engine` names. Under `auto`, what holds for any engine that can be found."""
+    return ENGINES.get(settings.engine, Engine)
+
+
 class Discovery:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, settings: Settings, client: Client) -> None:
+        self._named = ENGINES.get(settings.engine)
+        self._configured = named_engine(settings).configured(settings)
         self._client = client
         self._cache: ProbeCache[ModelInfo] = ProbeCache()
         self._restarts = 0
 
     async def upstream(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
         """The server at the upstream's address."""
-        return await self._look("", "", credentials, insists)
+        return self._configured or await self._look("", "", credentials, insists)
 
     async def describe(
         self,
@@ -95,7 +109,7 @@ class Discovery:
             return replace(last or ModelInfo(), is_guess=True)
 
     async def _identify(self, questions: "_Questions", last: ModelInfo | None) -> ModelInfo:
-        engines = list(ENGINES.values())
+        engines: list[type[Engine]] = [self._named, Engine] if self._named else [*ENGINES.values()]
         if last and last.engine != Engine.name:  # it is spared the other engines' questions
             engines.insert(0, ENGINES[last.engine])
         for engine in engines:
@@ -109,6 +123,8 @@ class Discovery:
                 raise ApiError(fault, f"it answered {fault}")
             if 401 in statuses:
                 found = replace(found, status=401)
+            elif self._named:
+                found = replace(found, engine=self._named.name)
         return replace(found, run=found.run or str(self._restarts))
 
     def _is_fresh(self, found: ModelInfo, age: float) -> bool:

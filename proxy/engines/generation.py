@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
+from proxy.engines.client import read_reply
 from proxy.engines.deltas import Decoder, Usage
 from proxy.jsonio import Json
 
@@ -36,13 +37,17 @@ class Generation:
 
     response: aiohttp.ClientResponse
     decoder: Decoder
-    head: bytes = b""  # the start of the stream, if the route had to read it
+    head: bytes = b""  # as much of the reply as the route had to read
     # What the route wants to learn from the finished reply.
     reviews: list[Callable[[Summary], None]] = field(default_factory=list)
 
     @property
     def is_streamed(self) -> bool:
         return self.response.content_type == "text/event-stream"
+
+    async def read(self) -> bytes:
+        """All of a reply that is not streamed."""
+        return self.head + await read_reply(self.response)
 
     def close(self) -> None:
         self.response.close()

@@ -36,6 +36,9 @@ class Origin:
     target: str = "/v1/chat/completions"
     is_translated: bool = False  # we wrote the chat request, from another API's
     has_custom_tools: bool = False  # which we turned into functions, and must turn back
+    # What the client asked for. The request that the engine is given may no longer show it.
+    wants_stream: bool = False
+    has_tools: bool = False
     # A chat client's body, and the bytes that it came as. If nothing changes, those are sent.
     body: Json | None = None
     raw: bytes = b""

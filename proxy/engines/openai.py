@@ -9,12 +9,21 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from proxy.engines.chat_decoder import ChatDecoder
+from proxy.engines.client import Client
 from proxy.engines.generation import Constraint, Generation, Purpose
 from proxy.engines.link import Link
 from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
 from proxy.jsonio import Json
 from proxy.profile import Profile
+from proxy.settings import Settings
 from proxy.wire.errors import ApiError
+
+
+class WrongSetup(ApiError):
+    """The settings do not fit the upstream, so trying again will not help."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(502, message, "wrong_setup")
 
 
 class Finding(NamedTuple):
@@ -57,10 +66,21 @@ class Engine:
     # Whether it copes with broken arguments in a history, and with either name for reasoning.
     reads_any_history: ClassVar[bool] = False
     shows_restarts: ClassVar[bool] = False  # whether `ModelInfo.run` is sure to change at one
+    # Without one, tools are prompted, and we answer all three APIs, as nothing can be forwarded.
+    has_chat_api: ClassVar[bool] = True
 
     def __init__(self, link: Link) -> None:
         self.link = link
         self.info = link.info
+
+    @classmethod
+    def configured(cls, settings: Settings) -> ModelInfo | None:
+        """For an engine that lists no models: what the settings say, in place of `describe`."""
+        return None
+
+    @classmethod
+    async def check_setup(cls, settings: Settings, client: Client) -> None:
+        """Runs at start. Raises WrongSetup, or another ApiError if it cannot tell yet."""
 
     @classmethod
     async def describe(cls, ask: Ask) -> ModelInfo | None:

@@ -58,7 +58,7 @@ class Planner:
         self.client = client
         self.profiler = Profiler(settings, table)
         self.memory = ReasoningMemory() if settings.restore_reasoning else None
-        self._discovery = Discovery(client)
+        self._discovery = Discovery(settings, client)
         self._constraints = Constraints()
         self._probe_results: ProbeCache[Learnt] = ProbeCache()
 

@@ -7,6 +7,7 @@ in the prompt or leave that to the model.
 
 from dataclasses import replace
 
+from proxy.engines.discovery import named_engine
 from proxy.engines.model_info import ModelInfo
 from proxy.engines.openai import Engine, Route
 from proxy.formats.table import Table, default_start
@@ -101,8 +102,9 @@ class Profiler:
 
     def _configured(self, model: str, names: list[str]) -> Profile | None:
         settings, table = self._settings, self._table
-        if any(map(settings.prompts_tools, names)):
-            why = "--prompted-tools names the model"
+        is_named = any(map(settings.prompts_tools, names))
+        if is_named or not named_engine(settings).has_chat_api:
+            why = "--prompted-tools names the model" if is_named else "the engine takes no tools"
             return Profile(model, table.named("generic"), why, as_text="tools and calls")
         if settings.dialect != "auto":
             return Profile(model, table.named(settings.dialect), "--dialect names it")

@@ -11,6 +11,8 @@ from aiohttp import web
 from proxy.apis.messages.request import API as MESSAGES
 from proxy.apis.responses.request import API as RESPONSES
 from proxy.engines.client import BROKEN_BODY, Client
+from proxy.engines.discovery import named_engine
+from proxy.engines.model_info import ModelInfo
 from proxy.formats.table import Table
 from proxy.generation import aliases
 from proxy.generation.planner import Planner
@@ -38,6 +40,7 @@ class Proxy:
         self._handlers: set[asyncio.Task[Any]] = set()
         self.client = Client(settings)
         self._settings = settings
+        self._engine = named_engine(settings)
         self._flow = Flow(Planner(settings, table, self.client), observers)
         self._observers = observers
         self._most_requests = most_requests
@@ -83,7 +86,7 @@ class Proxy:
             return await self._flow.chat(request)
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
-            if api.name not in self._settings.api:
+            if api.name not in self._settings.api and self._engine.has_chat_api:
                 warn_once(
                     f"/v1/{api.name} is forwarded untouched; --api {api.name} makes it parsed"
                 )
@@ -101,9 +104,16 @@ class Proxy:
         if request.headers.get("Upgrade", "").lower() == "websocket":
             return await relay.tunnel(self.client, request)
         is_listing = request.method == "GET" and request.path in ("/v1/models", "/models")
+        if is_listing and (info := self._engine.configured(self._settings)):
+            return self._configured_models(info)
         if is_listing and self._settings.aliases:
             return await self._models(request)
         return await relay.forward(self.client, request)
+
+    def _configured_models(self, info: ModelInfo) -> web.Response:
+        entry = {"object": "model", "created": 0, "owned_by": info.engine}
+        listing = {"object": "list", "data": [{"id": name} | entry for name in info.models]}
+        return web.json_response(aliases.listed(listing, self._settings.aliases))
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         sent = headers.for_readable_reply(request)

@@ -16,8 +16,9 @@ from proxy.apis.chat.custom_tools import custom_names, from_custom
 from proxy.apis.chat.reply import ChatReply
 from proxy.apis.rewriter import Reply, Rewriter
 from proxy.apis.translated import Api, TranslatedReply, Writer
-from proxy.engines.client import Refusal, read_reply
+from proxy.engines.client import Refusal
 from proxy.engines.deltas import REASONING_KEYS
+from proxy.engines.discovery import named_engine
 from proxy.engines.generation import Generation
 from proxy.engines.link import Origin
 from proxy.engines.model_info import ModelInfo
@@ -77,7 +78,8 @@ class Flow:
             chat, writer = await workers.call(received.is_large, api.translate, received.body)
             if api.needs_limit and "max_tokens" not in chat:
                 raise bad_field("max_tokens", "is required")
-            run = Run(self._planner, chat, received.info, _translated_origin(request, path))
+            origin = _translated_origin(request, path, chat)
+            run = Run(self._planner, chat, received.info, origin)
             reply = TranslatedReply(writer, is_streamed=bool(chat.get("stream")))
             stream = Stream(request, reply, self._settings, bool(chat.get("stream")))
             del received, chat  # a reply may take minutes, and a request may be megabytes
@@ -87,10 +89,12 @@ class Flow:
         received = await self._receive(request)
         if self._planner.profiler.passes_filter(received.info):
             chat, _ = await workers.call(received.is_large, api.translate, received.body)
-            origin = _translated_origin(request, "")
+            origin = _translated_origin(request, "", chat)
             count = await self._planner.count_tokens(chat, received.info, origin)
             if count is not None:
                 return web.json_response({"input_tokens": count})
+        if not named_engine(self._settings).has_chat_api:
+            raise ApiError(404, "this engine cannot count tokens")
         return await relay.forward(self._planner.client, request, received.sent)
 
     async def _receive(self, request: web.Request, exchange: Exchange | None = None) -> _Received:
@@ -109,6 +113,8 @@ class Flow:
     async def _forward(
         self, request: web.Request, received: _Received, exchange: Exchange, reason: str
     ) -> web.StreamResponse:
+        if not named_engine(self._settings).has_chat_api:
+            raise ApiError(400, reason)
         exchange.forwarded_because = reason
         return await relay.forward(self._planner.client, request, received.sent, exchange)
 
@@ -121,6 +127,8 @@ class Flow:
             headers.for_readable_reply(request),
             relay.target(request),
             has_custom_tools=has_functions is not body,
+            wants_stream=bool(body.get("stream")),
+            has_tools=bool(body.get("tools") or body.get("functions")),
             body=body,
             raw=received.raw,
         )
@@ -148,7 +156,7 @@ class Flow:
                 elif stream.response is not None:
                     raise broke_off("it was not a stream")
                 else:
-                    given = await read_reply(upstream)
+                    given = await generation.read()
                     data = await workers.call(len(given) > workers.LONG_TEXT, rewriter.whole, given)
                     is_new = data is not given or "Content-Encoding" in upstream.headers
                     return await relay.send_whole(request, upstream, data, is_new, exchange)
@@ -177,7 +185,7 @@ class Flow:
                 if generation.is_streamed:
                     await stream.pump(generation, rewriter, run.readers)
                 else:
-                    given = await read_reply(generation.response)
+                    given = await generation.read()
                     is_long = len(given) > workers.LONG_TEXT
                     await stream.write(await workers.call(is_long, rewriter.whole, given))
         except ApiError as failure:
@@ -216,7 +224,14 @@ class Flow:
         await stream.write(output)
 
 
-def _translated_origin(request: web.Request, path: str) -> Origin:
+def _translated_origin(request: web.Request, path: str, chat: Json) -> Origin:
     credentials, sent = headers.credentials(request), headers.for_readable_reply(request)
     sent.update({**credentials, "Content-Type": "application/json", "Accept": "text/event-stream"})
-    return Origin(credentials, sent, path, is_translated=True)
+    return Origin(
+        credentials,
+        sent,
+        path,
+        is_translated=True,
+        wants_stream=bool(chat.get("stream")),
+        has_tools=bool(chat.get("tools")),
+    )

@@ -45,7 +45,8 @@ def test_the_example_config_with_every_line_switched_on(upstream, start_proxy, c
     assert chat(start_proxy(upstream, "--config", EXAMPLES / "chatsieve.toml")).calls
     head, rest = (EXAMPLES / "chatsieve.toml").read_text().split("\n\n##", 1)
     flags = config(head + re.sub(r"(?m)^# ", "", "\n\n##" + rest))
-    proxy = start_proxy(upstream, *flags, "--admin-port", 0, env={"UPSTREAM_KEY": "k"})
+    flags += ("--admin-port", 0, "--engine", "openai")
+    proxy = start_proxy(upstream, *flags, env={"UPSTREAM_KEY": "k"})
     assert chat(proxy).calls
     assert upstream.chats[-1].headers["Authorization"] == "Bearer k"
 

@@ -10,8 +10,9 @@ import click
 
 from proxy.cli.terminal import printable
 from proxy.engines.client import Client
-from proxy.engines.discovery import Discovery
+from proxy.engines.discovery import Discovery, named_engine
 from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.openai import WrongSetup
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
 
@@ -31,7 +32,7 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
     client = Client(replace(settings, retries=0))
     try:
         await _check_reachable(client, settings, credentials)
-        discovery = Discovery(client)
+        discovery = Discovery(settings, client)
         upstream = await discovery.upstream(credentials, insists=True)
         _check_key(upstream.status)
         alias = settings.aliases.get(asked or "")
@@ -51,9 +52,12 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
 
 async def _check_reachable(client: Client, settings: Settings, credentials: Credentials) -> None:
     try:
+        await named_engine(settings).check_setup(settings, client)
         status = (await client.ask("/v1/models", credentials, None, _TIMEOUT)).status
+    except WrongSetup as error:
+        raise click.ClickException(printable(error.message)) from None
     except (ApiError, TimeoutError):
-        fix = "start llama-server or vLLM there, or give its address with --upstream"
+        fix = "start it there, or give its address with --upstream"
         raise click.ClickException(f"no engine answers at {client.address}; {fix}") from None
     _check_key(status)
     if status == 503:

@@ -375,7 +375,7 @@ def test_doctor_on_a_healthy_server(llama):
     for finding in (
         "llama-server",
         "local",
-        "kimi-k2, because",
+        "kimi-k2: detected from",
         "think, from the prompt",
         "read_file",
     ):
@@ -385,7 +385,7 @@ def test_doctor_on_a_healthy_server(llama):
 def test_doctor_names_each_problem(llama):
     texts = [KIMI.thought + KIMI.call]
     assert doctor(llama(KIMI, texts))[0] == ["--special", "test"]
-    assert "parsing" in doctor(llama(HERMES, ["Hi"], parses=True))[0]
+    assert doctor(llama(HERMES, ["Hi"], parses=True))[0] == ["test"]
     assert doctor(llama(NO_TOOLS))[0] == ["dialect"]
     server = llama(KIMI, texts, "--special", "--api-key", "k")
     assert doctor(server)[0] == ["key"]

@@ -1,15 +1,26 @@
 """Probes are few, shared and harmless. A recording relay stands before a real llama-server."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
 
+from tests.support.llama import LlamaServer
 from tests.support.models import HERMES
-from tests.support.stand_in import relay_to
+from tests.support.processes import eventually
+from tests.support.stand_in import event, play, relay_to, stream_of
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch
 
+CALLED = ("Look.", "", [("read_file", ARGUMENTS)])
 TEXT = [HERMES.thought + HERMES.call]
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    server = LlamaServer(tmp_path_factory.mktemp("model"), HERMES, TEXT)
+    yield server
+    server.stop()
 
 
 def test_probes_are_shared_and_cached_and_carry_the_key(llama, upstream, proxy):
@@ -17,9 +28,11 @@ def test_probes_are_shared_and_cached_and_carry_the_key(llama, upstream, proxy):
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda _: chat(proxy, {"Authorization": "Bearer k"}), range(16)))
     assert {reply.reasoning for reply in replies} == {"Look."}
-    assert [seen.target for seen in upstream.seen].count("/apply-template") == 3
+    renders = [seen.body for seen in upstream.seen if seen.target == "/apply-template"]
+    assert 0 < len(renders) == len(set(renders))
     assert {seen.headers["Authorization"] for seen in upstream.seen} == {"Bearer k"}
-    assert upstream.chats[0].json() == {"model": "laguna", "messages": QUESTION, "tools": TOOLS}
+    asked = {"model": "laguna", "messages": QUESTION, "tools": TOOLS}
+    assert asked.items() <= upstream.chats[0].json().items()
 
 
 def test_the_start_region_follows_the_last_role_and_the_tools(llama, start_proxy):
@@ -71,3 +84,75 @@ def test_behind_llama_swap_only_the_asked_model_is_probed(llama, upstream, proxy
     assert chat(proxy, model="org/coder").parsed_calls == [("read_file", ARGUMENTS)]
     fetch(f"{proxy.url}/v1/chat/completions", {"model": "org/../big", "messages": QUESTION})
     assert not [seen.target for seen in upstream.seen if "big" in seen.target]
+
+
+def said(reply):
+    return reply.reasoning, reply.content, reply.parsed_calls
+
+
+def failing(relay, path, fault, times):
+    """Like `relay`, but the first `times` questions on `path` are slow, dropped or refused."""
+    left = [fault] * times
+
+    async def answer(request):
+        if request.path == path and left:
+            left.pop()
+            if fault == "slow":
+                await asyncio.sleep(2.5)
+            elif fault == "dropped":
+                request.transport.close()
+            else:
+                return web.Response(status=fault)
+        return await relay(request)
+
+    return answer
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "path, fault",
+    [
+        *(("/props", fault) for fault in ("slow", "dropped", 502, 503)),
+        *(("/apply-template", fault) for fault in ("dropped", 502, 503)),
+    ],
+)
+def test_a_first_probe_that_fails_is_asked_again(path, fault, stream, engine, upstream, proxy):
+    """The model's name says nothing, so only the probes can tell how to read it."""
+    upstream.chat = relay_to(engine)
+    times = 2 if fault == "dropped" else 1  # aiohttp itself repeats a dropped GET once
+    upstream.other = failing(upstream.chat, path, fault, times)
+    assert said(chat(proxy, model="local", stream=stream)) == CALLED
+    assert "WARNING could not ask the upstream" in proxy.log
+
+
+@pytest.mark.parametrize("fault", ["dropped", 503])
+def test_what_was_last_known_outlives_failed_probes(fault, engine, upstream, proxy):
+    upstream.other = upstream.chat = relay_to(engine)
+    assert said(chat(proxy, model="local")) == CALLED
+    upstream.other = failing(upstream.chat, "/props", fault, times=9999)
+
+    def has_fallen_back():
+        assert said(chat(proxy, model="local")) == CALLED
+        return "going by what it said before" in proxy.log
+
+    eventually(has_fallen_back)
+
+
+def test_llama_swaps_banner_is_not_learnt_as_reasoning(engine, upstream, proxy):
+    to_model = relay_to(engine, lambda request: request.raw_path.removeprefix("/upstream/coder"))
+    listing = {"data": [{"id": "coder", "owned_by": "llama-swap"}]}
+    banner = event({"choices": [{"delta": {"reasoning_content": "loading model: coder"}}]})
+
+    async def swap(request):
+        if request.path.startswith("/upstream/"):
+            return await to_model(request)
+        return web.json_response(listing if request.path == "/v1/models" else {})
+
+    upstream.other = swap
+    upstream.chat = lambda request: play(request, [banner, *stream_of(TEXT[0])])
+    assert said(chat(proxy, model="coder", stream=True)) == (
+        "loading model: coderLook.",
+        *CALLED[1:],
+    )
+    upstream.chat = to_model
+    assert said(chat(proxy, model="coder", stream=True)) == CALLED

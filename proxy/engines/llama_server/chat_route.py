@@ -45,7 +45,8 @@ class ChatRoute(Route):
             body = with_text_stops(budget.with_tags(body, profile), row)
         if constraint:
             body = with_grammar(body, constraint)
-        if body.get("grammar") and body.get("tools") and (forced_tools(body) or constraint):
+        is_read_by_us = not self.parses or forced_tools(body) or constraint
+        if body.get("grammar") and body.get("tools") and is_read_by_us:
             # The server takes a grammar beside tools only this way. It still shows the tools.
             return body | {"tool_choice": "none"}
         return _in_servers_words(body) if self.parses else body

@@ -109,7 +109,7 @@ class LlamaServer(Engine):
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         if route.name == "raw":
             found = [Finding("route", "raw: /apply-template, then /completion")]
-            lost = _LOST_ON_THE_RAW_ROUTE if profile.engine_parses else _LOST_WITH_THE_FLAG
+            lost = _LOST_ON_THE_RAW_ROUTE if await self.parses() else _LOST_WITH_THE_FLAG
             return [*found, Finding("gives up", lost)]
         if profile.engine_parses:
             found = [Finding("route", "chat, on a server that parses for itself")]

@@ -124,6 +124,9 @@ def _needs_servers_parser(request: Json, profile: Profile) -> bool:
     """These features are tied to the chat route: its reply's id, or its parser's own view."""
     if any(request.get(key) for key in ("reasoning_control", "verbose", "echo")):
         return True
+    choice = request.get("tool_choice")
+    if isinstance(choice, str) and choice not in ("auto", "none", "required"):
+        return True  # to refuse it
     reasoning_format = request.get("reasoning_format")
     if reasoning_format not in (None, "auto", "deepseek", "none"):
         return True

@@ -74,7 +74,7 @@ def test_budget_tokens_on_messages(babbler):
 @both_servers
 def test_the_servers_reasoning_budget(parses, llama, start_proxy):
     server = llama(HERMES, (), "--reasoning-budget", 5, parses=parses)
-    if fetch(f"{server.url}/props").json()["build_info"].startswith("b9222"):
+    if server.is_old:
         pytest.skip("this build applies its budget only where it parses the reply itself")
     reply = chat(start_proxy(server), **LETTERS)
     assert (reply.reasoning, reply.content) == ("a" * 5, "a" * 14)

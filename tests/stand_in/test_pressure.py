@@ -107,7 +107,7 @@ def test_out_of_descriptors_is_a_503_and_a_line_in_the_log(upstream, keep):
 @each_api
 def test_a_long_call_that_is_read_on_a_worker_arrives_whole(path, upstream, start_proxy):
     items = json.dumps(list(range(30_000)))
-    text = f"</think><tool_call>read_file<arg_key>all</arg_key><arg_value>{items}</arg_value></tool_call>"
-    upstream.plays(stream_of(text, size=5000))
+    pair = f"<arg_key>all</arg_key><arg_value>{items}</arg_value>"
+    upstream.plays(stream_of(f"</think><tool_call>read_file{pair}</tool_call>", size=5000))
     response = fetch(start_proxy(upstream, *APIS).url + path, REQUESTS[path] | {"stream": True})
     assert items.replace(" ", "").encode() in response.body.replace(b" ", b"")

@@ -61,3 +61,8 @@ class LlamaServer(Process):
         argv += [] if parses else ["--skip-chat-parsing"]
         super().__init__(program, *argv, env={"LLAMA_CACHE": str(folder / "cache")})
         self.wait_for(lambda: listens(self.port) and fetch(f"{self.url}/health").status == 200)
+
+    @property
+    def is_old(self):
+        """Whether this is a build from before December 2026. Its version number may not say."""
+        return fetch(f"{self.url}/v1/chat/completions/input_tokens", {}).status == 404

@@ -6,18 +6,17 @@ completion. Whatever the raw route cannot do as well as the server alone goes by
 """
 
 from dataclasses import replace
+from functools import partial
 
-from proxy.engines.client import Refusal
 from proxy.engines.llama_server import control_tokens, raw_route
 from proxy.engines.llama_server.chat_route import ChatRoute
-from proxy.engines.llama_server.prompt import drops_prefill, render
+from proxy.engines.llama_server.prompt import continues_messages, drops_prefill, render
 from proxy.engines.model_info import Ask, ModelInfo, digest, from_listing
 from proxy.engines.openai import Engine, Finding, Route
 from proxy.jsonio import Json, as_object
 from proxy.profile import Profile
 from proxy.wire.chat_request import template_arguments
 
-_NO_SUCH_TYPE = "no such type"
 _LOST_WITH_THE_FLAG = (
     "with --skip-chat-parsing, llama-server leaves reasoning or turn markers out of some models' "
     "prompts (gpt-oss, Ministral, Gemma 4, LFM2.5); start it without the flag to avoid that"
@@ -77,20 +76,10 @@ class LlamaServer(Engine):
         return len((await self.link.post("/tokenize", body))["tokens"])
 
     async def parses(self) -> bool | None:
-        """Only a server that parses reads the schema of a request that it is asked to render."""
-
-        async def probe() -> bool:
-            wanted = {"type": "json_schema", "json_schema": {"schema": {"type": _NO_SUCH_TYPE}}}
-            question = [{"role": "user", "content": "Hello?"}]
-            try:
-                await self.render({"messages": question, "response_format": wanted})
-            except Refusal as refusal:
-                if _NO_SUCH_TYPE in refusal.message:
-                    return True
-                raise
-            return False
-
-        return await self.link.learn("its parsing flag", probe)
+        """No route states the flag. But under any template, only a server without it can continue
+        a message. Should a later build do that with the flag too, the raw route serves it as well.
+        """
+        return await self.link.learn("its parsing flag", partial(continues_messages, self.link))
 
     def in_own_terms(self, request: Json) -> Json:
         if "reasoning_effort" not in request:

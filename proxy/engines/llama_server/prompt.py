@@ -12,6 +12,7 @@ from proxy.wire.chat_request import Prefill, prefill_of
 
 _QUESTION = {"role": "user", "content": "Hello?"}
 _BEGUN = "It begins so"
+_PREFILLED = [_QUESTION, {"role": "assistant", "content": _BEGUN}]
 
 
 async def render(link: Link, request: Json) -> str:
@@ -19,6 +20,11 @@ async def render(link: Link, request: Json) -> str:
     # a tool's schema. The tools are in the prompt all the same.
     choice = {"tool_choice": "none"} if request.get("tools") else {}
     return str((await link.post("/apply-template", request | choice))["prompt"])
+
+
+async def continues_messages(link: Link) -> bool:
+    asked = {"continue_final_message": True, "add_generation_prompt": False}
+    return _BEGUN in await render(link, {"messages": _PREFILLED} | asked)
 
 
 async def drops_prefill(link: Link, request: Json) -> bool:
@@ -30,8 +36,7 @@ async def drops_prefill(link: Link, request: Json) -> bool:
 
     async def probe() -> bool:
         # Under --no-prefill-assistant the message stays, as a finished turn.
-        messages = [_QUESTION, {"role": "assistant", "content": _BEGUN}]
-        return _BEGUN not in await render(link, {"messages": messages})
+        return _BEGUN not in await render(link, {"messages": _PREFILLED})
 
     return bool(await link.learn("how it treats a prefill", probe))
 

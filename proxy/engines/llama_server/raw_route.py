@@ -88,6 +88,8 @@ class RawRoute(Route):
         if profile.prefill:
             body.pop("json_schema", None)  # it would begin anew, after the prefill
         body |= {"prompt": self.prompt, "response_fields": FIELDS}
+        if isinstance(body.get("stop"), str):
+            body["stop"] = [body["stop"]]  # older builds read only a list here
         if request.get("logprobs"):
             count = request.get("top_logprobs")
             body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count

@@ -2,11 +2,13 @@
 
 import sys
 
-from benchmarks import first_token, growth, load, peers, tokens
+from benchmarks import cached_turn, first_token, gaps, growth, load, peers, tokens
 
 BENCHMARKS = {
     "tokens": tokens,
     "first-token": first_token,
+    "cached-turn": cached_turn,
+    "gaps": gaps,
     "load": load,
     "growth": growth,
     "peers": peers,

@@ -37,11 +37,12 @@ def proxy(upstream, *flags):
 
 
 def session():
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    patient = aiohttp.ClientTimeout(total=None)
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=patient)
 
 
-def ask(http, to, pieces, gap=0.0, body=REQUEST, path="/v1/chat/completions"):
-    script = orjson.dumps({"pieces": pieces, "gap": gap}).decode()
+def ask(http, to, pieces, gap=0.0, body=REQUEST, path="/v1/chat/completions", **more):
+    script = orjson.dumps({"pieces": pieces, "gap": gap} | more).decode()
     return http.post(to.url + path, data=body, headers={"X-Script": script})
 
 
@@ -53,6 +54,10 @@ def cpu_microseconds(process):
 def megabytes(process, field="VmRSS"):
     status = Path(f"/proc/{process.child.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+def peak(process):
+    return megabytes(process, "VmHWM")
 
 
 def descriptors(process):

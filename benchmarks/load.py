@@ -1,4 +1,4 @@
-"""Memory: idle (60 MB), over 20,000 requests (no growth), and with 1,000 streams (200 MB)"""
+"""Memory: idle (60 MB), over 20,000 requests (no growth), with 9,000 streams (400 MB)"""
 
 import asyncio
 import resource
@@ -6,10 +6,12 @@ import time
 
 import orjson
 
-from benchmarks import harness
+from benchmarks import conversation, harness
 from tests.support.models import LAGUNA
 
-STREAMS, REQUESTS, WARM_UP, WORKERS = 1000, 20_000, 4000, 20
+STREAMS, REQUESTS, WARM_UP, WORKERS = 9000, 20_000, 4000, 20
+LARGE_STREAMS = 200
+_ARRIVALS = 500  # streams a second
 _SETTLE = 5  # seconds, until the probes' idle connection has closed
 
 
@@ -39,13 +41,29 @@ async def in_turn(proxy, count):
 
 
 async def at_once(proxy):
-    opened, gap = [], 0.3
+    opened, gap = [], 2
+
+    async def arrive(number):
+        await asyncio.sleep(number / _ARRIVALS)
+        return await is_right(http, proxy, number, gap, opened)
+
     async with harness.session() as http:
-        results = await asyncio.gather(
-            *(is_right(http, proxy, n, gap, opened) for n in range(STREAMS))
-        )
+        results = await asyncio.gather(*map(arrive, range(STREAMS)))
     assert max(opened) - min(opened) < gap * 30, "the streams did not all overlap"
     return sum(results)
+
+
+async def held_by_large_requests(proxy):
+    """Kilobytes for each 400 KB request whose reply is still under way."""
+    body = conversation.request("chat", turns=67, tools=20)
+    async with harness.session() as http:
+        await (await harness.ask(http, proxy, ["a"], 0, body)).read()
+        before = harness.megabytes(proxy)
+        waiting = [await harness.ask(http, proxy, ["a"], 999, body) for _ in range(LARGE_STREAMS)]
+        held = harness.megabytes(proxy) - before
+        for response in waiting:
+            response.close()
+    return held * 1024 / LARGE_STREAMS
 
 
 def run():
@@ -60,8 +78,11 @@ def run():
             f"{right} of {REQUESTS} requests right: {memory:.1f} -> {later_memory:.1f} MB, "
             f"{files} -> {later_files} descriptors"
         )
+        held = asyncio.run(held_by_large_requests(proxy))
+        print(f"a 400 KB request holds {held:.0f} KB until its reply ends")
+    with harness.server("llama-server") as upstream, harness.proxy(upstream) as proxy:
         together = asyncio.run(at_once(proxy))
-        peak = harness.megabytes(proxy, "VmHWM")
+        peak = harness.peak(proxy)
         print(f"{together} of {STREAMS} concurrent streams right: peak {peak:.0f} MB")
     steady = later_memory < memory + 1 and later_files <= files
-    return idle < 60 and steady and peak < 200 and (right, together) == (REQUESTS, STREAMS)
+    return idle < 60 and steady and peak <= 400 and (right, together) == (REQUESTS, STREAMS)

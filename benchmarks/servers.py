@@ -1,11 +1,18 @@
-"""The two servers beside the proxy: python -m benchmarks.servers PORT (ENGINE | relay URL)."""
+"""The two servers beside the proxy: python -m benchmarks.servers PORT (ENGINE | relay URL).
+
+Both run on uvloop, as the proxy does.
+"""
 
 import asyncio
 import sys
+from functools import cache
 
 import aiohttp
 import orjson
+import uvloop
 from aiohttp import web
+
+from benchmarks import heavy
 
 ENVELOPE = {
     "created": 1798199273,
@@ -14,40 +21,70 @@ ENVELOPE = {
     "system_fingerprint": "b9222-3c585b3",
     "object": "chat.completion.chunk",
 }
+_HEAVY_PIECE = 2**12
 
 
-def event(delta: dict[str, str], finish: str | None = None) -> bytes:
-    choice = {"finish_reason": finish, "index": 0, "delta": delta}
+def event(delta: dict[str, str], finish: str | None = None, index: int = 0) -> bytes:
+    choice = {"finish_reason": finish, "index": index, "delta": delta}
     return b"data: " + orjson.dumps({"choices": [choice], **ENVELOPE}) + b"\n\n"
 
 
-def replaying(engine: str) -> web.Application:
-    """Says the pieces that the X-Script header lists, `gap` seconds apart."""
+def completion_event(delta: dict[str, str], finish: str | None = None, index: int = 0) -> bytes:
+    """The same, as llama-server's /completion says it."""
+    result = {"index": index, "content": delta.get("content", ""), "tokens": [279]}
+    result |= {"stop": bool(finish), "id_slot": -1, "tokens_predicted": 7, "tokens_evaluated": 99}
+    return b"data: " + orjson.dumps(result | ({"stop_type": "eos"} if finish else {})) + b"\n\n"
 
-    async def chat(request: web.Request) -> web.StreamResponse:
+
+@cache
+def heavy_events(name: str) -> list[bytes]:
+    text = heavy.INPUTS[name]().reply
+    steps = range(0, len(text), _HEAVY_PIECE)
+    return [event({"content": text[at : at + _HEAVY_PIECE]}) for at in steps]
+
+
+def replaying(engine: str) -> web.Application:
+    """Says the pieces that the X-Script header lists, `gap` seconds apart, or a heavy reply.
+
+    The engine is "vllm", "llama-server" with --skip-chat-parsing, or "parsing" without it.
+    """
+
+    async def generate(request: web.Request) -> web.StreamResponse:
         await request.read()
         script = orjson.loads(request.headers["X-Script"])
+        encode = completion_event if request.path == "/completion" else event
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        await response.write(event({"role": "assistant"}))
-        for piece in script["pieces"]:
+        await response.write(encode({"role": "assistant"}))
+        for each in heavy_events(script["heavy"]) if "heavy" in script else ():
+            await response.write(each)
+            await asyncio.sleep(0)
+        choices = script.get("choices", 1)
+        for number, piece in enumerate(script["pieces"]):
             if script["gap"]:
                 await asyncio.sleep(script["gap"])
-            await response.write(event({"content": piece}))
-        await response.write_eof(event({}, "stop") + b"data: [DONE]\n\n")
+            await response.write(encode({"content": piece}, None, number % choices))
+        ends = [encode({}, "stop", index) for index in range(choices)]
+        await response.write_eof(b"".join(ends) + b"data: [DONE]\n\n" * (encode is event))
         return response
 
     async def probe(request: web.Request) -> web.Response:
+        is_continued = b"continue_final_message" in (body := await request.read())
+        if engine == "parsing" and is_continued:
+            return web.json_response({"prompt": body.decode()})
         answers = {
             "/v1/models": {"data": [{"id": "laguna", "owned_by": engine}]},
             "/props": {"chat_template": "", "model_alias": "laguna"} if engine != "vllm" else {},
+            "/tokenize": {"tokens": [{"id": 1, "piece": "<think>"}]},
+            "/completion": {"generation_settings/backend_sampling": True},
         }
-        rendered = {"prompt": "<think>", "tokens": [1]}
-        return web.json_response(answers.get(request.path, rendered))
+        return web.json_response(answers.get(request.path, {"prompt": "<think>"}))
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        return await (generate if "X-Script" in request.headers else probe)(request)
 
     app = web.Application(client_max_size=0)
-    app.router.add_post("/v1/chat/completions", chat)
-    app.router.add_route("*", "/{path:.*}", probe)
+    app.router.add_route("*", "/{path:.*}", handle)
     return app
 
 
@@ -78,4 +115,10 @@ def bare_relay(upstream: str) -> web.Application:
 if __name__ == "__main__":
     port, kind, *rest = sys.argv[1:]
     application = bare_relay(*rest) if kind == "relay" else replaying(kind)
-    web.run_app(application, host="127.0.0.1", port=int(port), access_log=None, backlog=2048)
+    options = {
+        "access_log": None,
+        "max_field_size": 2**16,
+        "backlog": 4096,
+        "loop": uvloop.new_event_loop(),
+    }
+    web.run_app(application, host="127.0.0.1", port=int(port), **options)

@@ -7,6 +7,7 @@ from proxy.formats.table import Table
 from proxy.parsing.options import Options
 from proxy.parsing.parser import Parser
 from proxy.parsing.result import assemble
+from proxy.wire.chat_request import offered_tools
 
 TABLE = Table()
 CASES = [
@@ -18,7 +19,9 @@ CASES = [
 
 
 def events_of(dialect, pieces, finish="stop", **options):
-    parser = Parser(TABLE.named(dialect), Options(**options))
+    """`dialect` is a row, or the name of one."""
+    row = TABLE.named(dialect) if isinstance(dialect, str) else dialect
+    parser = Parser(row, Options(**options))
     events = [event for piece in pieces for event in parser.feed(piece)] + parser.finish(finish)
     assert "the parser failed" not in [getattr(event, "reason", "") for event in events]
     return events
@@ -34,11 +37,19 @@ def tools_of(tools):
     return {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools or ()}
 
 
+def row_of(case):
+    """A case brings its own row if that was derived from a template, or is a user's."""
+    name = case["dialect"]
+    return TABLE.row_from(name, case["row"]) if "row" in case else TABLE.named(name)
+
+
 def options_of(case):
     request = case.get("request", {})
+    offered = offered_tools(request | {"tools": case.get("tools")})
     return {
         "starts_in": case["starts_in"],
-        "tools": {} if request.get("tool_choice") == "none" else tools_of(case.get("tools")),
+        "tools": offered,
+        "excluded_tools": tools_of(case.get("tools")).keys() - offered.keys(),
         "one_call": request.get("parallel_tool_calls") is False,
         "json_mode": "response_format" in request,
     }

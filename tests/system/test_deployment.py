@@ -121,7 +121,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     output_of(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path)
-    assert (tmp_path / "proxy/server/admin/page.html").exists()
+    for file in (ROOT / "proxy/server/admin").glob("*.*"):  # the inspector's page and scripts
+        assert (tmp_path / file.relative_to(ROOT)).exists()
     script = "import proxy.cli.main as cli; print(cli.__file__); cli.main()"
     shown = output_of(sys.executable, "-c", script, "demo", "--once", cwd=tmp_path)
     assert shown.startswith(str(tmp_path))

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.support.parse import CASES, canonical, options_of, parse
+from tests.support.parse import CASES, canonical, options_of, parse, row_of
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 
 
 def run(case, pieces, **options):
-    return parse(case["dialect"], pieces, case.get("finish", "stop"), **options_of(case), **options)
+    return parse(row_of(case), pieces, case.get("finish", "stop"), **options_of(case), **options)
 
 
 @each_case

@@ -1,7 +1,6 @@
 """The admin port's routes."""
 
-import base64
-import hashlib
+import asyncio
 import re
 from importlib import resources
 
@@ -15,6 +14,13 @@ from proxy.server.admin.metrics import Metrics
 from proxy.server.exchange import Observer
 
 _LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?", re.IGNORECASE)
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "frame-ancestors 'none'"
+)
+_FILE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_GONE = "That reply is no longer held."
 
 
 class Admin:
@@ -22,26 +28,18 @@ class Admin:
         self._inspector = Inspector()
         self._metrics = Metrics()
         self.observers: list[Observer] = [self._inspector, self._metrics]
-        self._page = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_loopback_names_only])
-        app.router.add_get("/", self._index)
+        app.router.add_get("/", _file("page.html"))
+        for name in ("page.css", "page.js", "views.js", "dom.js"):
+            app.router.add_get(f"/{name}", _file(name))
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/replies", self._replies)
         app.router.add_get(r"/replies/{number:[0-9]{1,18}}", self._reply)
+        app.router.add_put(r"/replies/{number:[0-9]{1,18}}/picked", self._pick)
         return app
-
-    async def _index(self, request: web.Request) -> web.Response:
-        script = self._page.partition("<script>")[2].partition("</script>")[0]
-        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        policy = (
-            f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-            "connect-src 'self'; img-src data:; frame-ancestors 'none'"
-        )
-        headers = {"Content-Security-Policy": policy}
-        return web.Response(text=self._page, content_type="text/html", headers=headers)
 
     async def _health(self, request: web.Request) -> web.Response:
         return _json({"status": "ok"})
@@ -51,13 +49,34 @@ class Admin:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _replies(self, request: web.Request) -> web.Response:
-        return _json({"replies": self._inspector.summaries()})
+        return _json(self._inspector.listing(request.query.get("q", "").strip()))
 
     async def _reply(self, request: web.Request) -> web.Response:
-        detail = self._inspector.detail(int(request.match_info["number"]))
-        if detail is None:
-            raise web.HTTPNotFound(text="That reply is no longer held.")
-        return _json(detail)
+        found = self._inspector.detail(int(request.match_info["number"]))
+        if found is None:
+            raise web.HTTPNotFound(text=_GONE)
+        detail, case = found
+        # A case takes a whole new parse, which the page does not need at each look at a live reply.
+        if "brief" in request.query and detail["finish"] is None:
+            case = None
+        # It is sent as text, because JavaScript would round its long integers.
+        return _json(detail | {"case": await asyncio.to_thread(case.line) if case else None})
+
+    async def _pick(self, request: web.Request) -> web.Response:
+        if not self._inspector.pick(int(request.match_info["number"])):
+            raise web.HTTPNotFound(text=_GONE)
+        return web.Response(status=204)
+
+
+def _file(name: str) -> Handler:
+    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    kind = _FILE_TYPES[name.rpartition(".")[2]]
+
+    async def serve(request: web.Request) -> web.Response:
+        headers = _HEADERS | {"Content-Security-Policy": _POLICY}
+        return web.Response(text=text, content_type=kind, headers=headers)
+
+    return serve
 
 
 @web.middleware
@@ -69,5 +88,4 @@ async def _loopback_names_only(request: web.Request, handler: Handler) -> web.St
 
 
 def _json(value: Json) -> web.Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return web.Response(body=dumps(value), content_type="application/json", headers=headers)
+    return web.Response(body=dumps(value), content_type="application/json", headers=_HEADERS)

@@ -1,148 +1,133 @@
-"""The latest replies, raw and parsed, in bounded memory."""
+"""The latest requests, in bounded memory.
 
-import io
+Entries that have ended are kept in one queue for each sort of trouble, and one for those with none.
+So neither a run of good replies nor an agent's retries against a dead engine can push a bad call
+out. An entry that the user has picked is kept as well, whichever queue it has left.
+"""
+
+import threading
 import time
-from dataclasses import asdict
-from itertools import count
+from collections import defaultdict, deque
+from dataclasses import replace
+from itertools import count, islice
 
 from aiohttp import web
 
 from proxy.generation.reading import ChoiceReader
-from proxy.jsonio import Json, dumps, load_object
-from proxy.parsing.events import Arguments, Event, Note, Text
-from proxy.parsing.result import assemble, regions_of
+from proxy.jsonio import Json
+from proxy.parsing.events import Event
+from proxy.server.admin.cases import Case
+from proxy.server.admin.delivery import Delivery
+from proxy.server.admin.entry import Entry
 from proxy.server.exchange import Exchange
-from proxy.wire.chat_request import function_tool
 
-MAX_REPLIES = 50
-MAX_CHARACTERS = 2**18  # of one reply's raw text, and of its tools
-_MAX_EVENTS = 4096
-_MERGED = 4096  # characters to which neighbouring pieces are joined
-
-
-class _Entry:
-    def __init__(self, number: int, exchange: Exchange, reader: ChoiceReader) -> None:
-        profile = reader.profile
-        tools = [function_tool(name, None, schema) for name, schema in reader.options.tools.items()]
-        self.summary: Json = {
-            "id": number,
-            "version": 0,
-            "at": time.time(),
-            "api": exchange.api,
-            "model": profile.model[:200],
-            "dialect": profile.dialect,
-            "why": profile.why,
-            "starts_in": reader.starts_in,
-            "first_token": None,
-            "seconds": 0,
-            "finish": None,
-            "calls": 0,
-            "notes": 0,
-            "is_cut": False,
-        }
-        self._request: Json = {}
-        if reader.options.json_mode:
-            self._request["response_format"] = {"type": "json_object"}
-        if reader.options.one_call:
-            self._request["parallel_tool_calls"] = False
-        self._tools = dumps({"tools": tools})
-        if len(self._tools) > MAX_CHARACTERS:
-            self._tools, self.summary["is_cut"] = b"{}", True
-        self._raw = io.StringIO()
-        self._is_full = False
-        self._events: list[Event] = []
-
-    def add(self, text: str, events: list[Event]) -> None:
-        self.summary["notes"] += sum(isinstance(event, Note) for event in events)
-        if self._is_full:
-            return
-        room = MAX_CHARACTERS - self._raw.tell()
-        self._raw.write(text[:room])
-        if len(text) > room or len(self._events) + len(events) > _MAX_EVENTS:
-            self._is_full = self.summary["is_cut"] = True
-            return
-        for event in events:
-            joined = _join(self._events[-1], event) if self._events else None
-            self._events[len(self._events) - bool(joined) :] = [joined or event]
-
-    def detail(self) -> Json:
-        raw, result = self._raw.getvalue(), assemble(self._events)
-        summary = self.summary
-        calls = [(call.name, load_object(call.arguments)) for call in result.calls]
-        case = {
-            "id": f"{summary['dialect']}/reply-{summary['id']}",
-            "dialect": summary["dialect"],
-            "starts_in": summary["starts_in"],
-            **(load_object(self._tools) or {}),
-            "request": self._request,
-            "raw": raw,
-            "finish": "stop" if summary["finish"] in ("stop", "tool_calls") else "length",
-            "expected": {
-                "reasoning": result.reasoning,
-                "content": result.content,
-                "tool_calls": [
-                    {"name": name, "arguments": value} for name, value in calls if value is not None
-                ],
-            },
-        }
-        # The case is sent as text, because JavaScript would round its long integers.
-        shown = {"regions": regions_of(raw, self._events), "case": dumps(case).decode()}
-        parsed = asdict(result) | {"notes": [note._asdict() for note in result.notes]}
-        return summary | shown | {"parsed": parsed}
-
-
-def _join(last: Event, event: Event) -> Event | None:
-    if isinstance(last, Text) and isinstance(event, Text) and len(last.text) < _MERGED:
-        follows = event.start == last.start + len(last.text) or event.start == last.start == -1
-        if last.region == event.region and follows:
-            return Text(last.region, last.text + event.text, last.start)
-    if isinstance(last, Arguments) and isinstance(event, Arguments) and len(last.text) < _MERGED:
-        return Arguments(last.text + event.text)
-    return None
+MAX_REPLIES = 50  # with no trouble
+MAX_TROUBLED = 25  # of each sort
+MAX_PICKED = 5
+MAX_UNDER_WAY = 100  # any more get an entry with no text, and are listed when their turn comes
+MAX_CHARACTERS = 2**18  # of one reply's raw text, of what its client got, and of its tools
 
 
 class Inspector:
     def __init__(self) -> None:
+        self._started = time.time()  # numbers begin anew with each process
+        self._lock = threading.Lock()
         self._numbers = count(1)
-        self._entries: dict[int, _Entry] = {}
-        self._live: dict[ChoiceReader, int] = {}
+        self._under_way: dict[int, Entry] = {}
+        self._of_exchange: dict[Exchange, list[Entry]] = {}
+        self._of_reader: dict[ChoiceReader, Entry] = {}
+        self._ended: defaultdict[str | None, deque[Entry]] = defaultdict(deque)
+        self._picked: deque[Entry] = deque(maxlen=MAX_PICKED)
+        self._ends = 0
+        self._troubled_ends = 0
 
-    def summaries(self) -> list[Json]:
-        return [entry.summary for entry in reversed(self._entries.values())]
+    def listing(self, query: str = "") -> Json:
+        with self._lock:
+            ended = [entry for entry in self._kept().values() if entry.is_over]
+            under_way = list(islice(self._under_way.values(), MAX_UNDER_WAY))
+            entries = sorted(ended + under_way, key=lambda entry: -entry.number)
+            troubled = sum(bool(entry.summary()["trouble"]) for entry in ended)
+            return {
+                "replies": [each.summary() for each in entries if not query or each.matches(query)],
+                "held": len(entries),
+                "dropped": self._ends - len(ended),
+                "dropped_troubled": self._troubled_ends - troubled,
+                "unlisted": len(self._under_way) - len(under_way),
+                "started": self._started,
+            }
 
-    def detail(self, number: int) -> Json | None:
-        return self._entries[number].detail() if number in self._entries else None
+    def detail(self, number: int) -> tuple[Json, Case | None] | None:
+        with self._lock:
+            entry = self._find(number)
+            return (entry.detail() | {"started": self._started}, entry.case()) if entry else None
+
+    def pick(self, number: int) -> bool:
+        """Keeps the entry until several others have been picked. False if it is gone."""
+        with self._lock:
+            entry = self._find(number)
+            if entry is None:
+                return False
+            if entry in self._picked:
+                self._picked.remove(entry)
+            self._picked.append(entry)
+            return True
 
     def arrived(self, exchange: Exchange) -> None:
-        pass
+        with self._lock:
+            self._of_exchange[exchange] = []
+            self._add(exchange, Delivery(exchange.api, self._room()))
 
     def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
-        self._live[reader] = number = next(self._numbers)
-        self._entries[number] = _Entry(number, exchange, reader)
-        self._entries.pop(number - MAX_REPLIES, None)
+        reader.options = replace(reader.options, notes_markup=True)
+        with self._lock:
+            entry = self._of_exchange[exchange][0]
+            if entry.has_reader:
+                entry = self._add(exchange, entry.delivery)
+            entry.read_with(reader)
+            self._of_reader[reader] = entry
 
     def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
-        if entry := self._update(exchange, reader):
-            if text and entry.summary["first_token"] is None:
-                entry.summary["first_token"] = entry.summary["seconds"]
-            entry.add(text, events)
+        with self._lock:
+            self._of_reader[reader].saw(text, events)
 
     def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
-        pass
+        with self._lock:
+            entry = self._of_exchange[exchange][0]
+            entry.delivery.feed(response, data)
+            entry.moved(entry.delivery.has_text)
 
     def ended(self, exchange: Exchange) -> None:
-        for reader in exchange.readers:
-            if entry := self._update(exchange, reader):
-                entry.summary["finish"] = reader.outcome[:40]
-            del self._live[reader]
+        with self._lock:
+            for reader in exchange.readers:
+                del self._of_reader[reader]
+            entries = self._of_exchange.pop(exchange)
+            entries[0].delivery.close()
+            for entry in entries:
+                del self._under_way[entry.number]
+                entry.end()
+                self._keep(entry)
 
-    def _update(self, exchange: Exchange, reader: ChoiceReader) -> _Entry | None:
-        entry = self._entries.get(self._live[reader])
-        if entry:
-            entry.summary |= {
-                "version": entry.summary["version"] + 1,
-                "seconds": time.monotonic() - exchange.started,
-                "starts_in": reader.starts_in,
-                "calls": reader.calls,
-            }
+    def _room(self) -> int:
+        return MAX_CHARACTERS if len(self._under_way) < MAX_UNDER_WAY else 0
+
+    def _add(self, exchange: Exchange, delivery: Delivery) -> Entry:
+        entry = Entry(next(self._numbers), exchange, delivery, self._room())
+        self._under_way[entry.number] = entry
+        self._of_exchange[exchange].append(entry)
         return entry
+
+    def _keep(self, entry: Entry) -> None:
+        trouble = entry.summary()["trouble"]
+        self._ends += 1
+        self._troubled_ends += bool(trouble)
+        queue = self._ended[trouble]
+        queue.append(entry)
+        if len(queue) > (MAX_TROUBLED if trouble else MAX_REPLIES):
+            queue.popleft()
+
+    def _kept(self) -> dict[int, Entry]:
+        queues = (*self._ended.values(), self._picked)
+        return {entry.number: entry for queue in queues for entry in queue}
+
+    def _find(self, number: int) -> Entry | None:
+        return self._under_way.get(number) or self._kept().get(number)

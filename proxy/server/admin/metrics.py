@@ -20,13 +20,16 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"chatsieve_{name}_total", meaning, labels, registry=registry)
 
-        self._requests = counter("requests", "Chat requests that have ended.", "api", "dialect")
+        self._requests = counter("requests", "Requests that have ended.", "api", "dialect")
         self._errors = counter("upstream_errors", "Requests that the upstream failed.", "kind")
         self._calls = counter("tool_calls", "Complete calls that were parsed.", "dialect")
         self._notes = {
             "repair": counter("repairs", "Repairs made to calls.", "dialect"),
             "rejected": counter("rejected_calls", "Call markup that was no call.", "dialect"),
+            "misfit": counter("misfit_calls", "Calls that break their tool's schema.", "dialect"),
+            "unoffered": counter("unoffered_calls", "Calls to a tool not offered.", "dialect"),
         }
+        self._reasons = counter("notes", "The parser's notes.", "dialect", "kind", "reason")
         self._active: set[Exchange] = set()
         self._silent: set[Exchange] = set()
         streams = Gauge("chatsieve_active_streams", "Replies being rewritten.", registry=registry)
@@ -47,14 +50,16 @@ class Metrics:
             self._silent.add(exchange)
 
     def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
-        if text and exchange in self._silent:
+        if (text or events) and exchange in self._silent:
             self._silent.remove(exchange)
             self._first_token.observe(time.monotonic() - exchange.started)
         for event in events:
             if isinstance(event, CallEnd) and event.complete:
                 self._calls.labels(reader.profile.dialect).inc()
-            elif isinstance(event, Note) and event.kind in self._notes:
-                self._notes[event.kind].labels(reader.profile.dialect).inc()
+            elif isinstance(event, Note):
+                self._reasons.labels(reader.profile.dialect, event.kind, event.reason).inc()
+                if event.kind in self._notes:
+                    self._notes[event.kind].labels(reader.profile.dialect).inc()
 
     def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
         pass

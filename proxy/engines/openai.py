@@ -39,6 +39,7 @@ class Route:
 
     name: ClassVar[str] = "chat"
     compiles_schemas: ClassVar[bool] = False
+    precomputes_grammars: ClassVar[bool] = False  # see `Grammar.is_precomputed`
     fix_for_lost_calls: ClassVar[str] = ""  # for `doctor`, where the route knows a likely cause
     gives_chat_bytes: ClassVar[bool] = True  # so that a chat client can be given them untouched
 

@@ -1,7 +1,7 @@
 """vLLM, started with no parser flags.
 
 It then returns the model's text as it is, once it is told to keep special tokens. It refuses every
-`tool_choice` that would need a parser, so calls are forced with a structural tag, which is vLLM's
+`tool_choice` that would need a parser, so calls are held with a structural tag, which is vLLM's
 wrapper for a grammar. docs/upstreams.md lists each change to a request.
 """
 
@@ -103,6 +103,7 @@ class _HarmonyRoute(Route):
 
 class _RawTextRoute(Route):
     compiles_schemas = True
+    precomputes_grammars = True
 
     def __init__(self, link: Link, request: Json, profile: Profile) -> None:
         super().__init__(link, request, profile)

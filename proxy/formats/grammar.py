@@ -23,10 +23,10 @@ Reasoning = Literal["open", "optional", "closed"]
 
 
 class ReplyGrammar:
-    """Makes one grammar. `tools` has each tool's parameters, by its name."""
+    """Makes one grammar. `is_precomputed` is explained in proxy/schema/gbnf.py."""
 
-    def __init__(self, row: Dialect, reasoning: Reasoning) -> None:
-        self._grammar = grammar = SchemaGrammar()
+    def __init__(self, row: Dialect, reasoning: Reasoning, is_precomputed: bool = False) -> None:
+        self._grammar = grammar = SchemaGrammar(is_precomputed)
         self._layout: ReplyLayout = (
             row.router.layout(grammar, row) if row.router else _Layout(grammar, row, reasoning)
         )
@@ -60,7 +60,7 @@ class _Layout:
 
     def after_reasoning(self, answer: str) -> str:
         row, grammar = self._row, self._grammar
-        answer = grammar.define(f"gap {answer}")
+        answer = grammar.define(f"{self._pause()} {answer}")
         can_open = self._reasoning == "optional" and row.think_open
         if not (row.think_close and (self._reasoning == "open" or can_open)):
             return answer
@@ -94,7 +94,7 @@ class _Layout:
             return f"{either([call, body])} {self.ending()}"
         if row.section_open:
             return f"{self._sections(call, one_call)} {self.ending()}"
-        more = "" if one_call or self._is_list(format) else f"(gap {call})*"
+        more = "" if one_call or self._is_list(format) else f"({self._pause()} {call})*"
         self._after_opener = f"{rest} {more} {self.ending()}"
         return f"{opener} {self._after_opener}"
 
@@ -103,7 +103,8 @@ class _Layout:
         prose = Prose(grammar, row)
         then = self.ending() if one_call else prose.after_call
         # Unforced, a model writes the format that it knows, which need not be the row's first.
-        body = grammar.define(either(self._body(each, tools, one_call) for each in row.formats))
+        bodies = (self._body(format, tools, one_call, is_free=True) for format in row.formats)
+        body = grammar.define(either(bodies))
         rest = self._closed(body)
         calls = dict.fromkeys(row.call_open, grammar.define(f"{rest} {then}"))
         if row.section_open:
@@ -115,20 +116,27 @@ class _Layout:
         bare = f"{text(lead)} {rest if lead else body} {then}"
         return prose.rule(self._reasoning == "open" and bool(row.think_close), calls, starts, bare)
 
+    def _pause(self) -> str:
+        """Blank space, and any token that the model writes between the parts of its reply."""
+        return f"gap ({any_text(self._row.drop)} gap)?" if self._row.drop else "gap"
+
     def _is_list(self, format: Format) -> bool:
         return self._row.call_list and format.takes_lists
 
-    def _body(self, format: Format, tools: Tools, one_call: bool) -> str:
+    def _body(self, format: Format, tools: Tools, one_call: bool, is_free: bool = False) -> str:
         """What stands between a call's opener and its closer."""
-        grammar = self._grammar
-        body = grammar.define(format.grammar(grammar, self._row, tools))
+        row, grammar = self._row, self._grammar
+        body = grammar.define(format.grammar(grammar, row, tools))
+        if not format.takes_lists:
+            return body
         calls = _repeated(body, 'ws "," ws', one_call)
         in_a_list = f'"[" ws {calls} ws "]"'
-        if self._is_list(format):
-            return grammar.define(in_a_list)
-        # `call_list` speaks of the first format only.
-        may_be_list = format.takes_lists and format is not self._row.formats[0]
-        return grammar.define(f"{body} | {in_a_list}") if may_be_list else body
+        # Only markers around them show that several calls in a row belong together.
+        is_wrapped = row.call_close and row.bare != "whole"
+        in_a_row = _repeated(body, "[,;]? gap", one_call or not is_wrapped)
+        if is_free:
+            return grammar.define(f"{in_a_list} | {in_a_row}")
+        return grammar.define(in_a_list if row.call_list else in_a_row)
 
     def _closed(self, body: str) -> str:
         row = self._row

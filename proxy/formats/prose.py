@@ -23,18 +23,29 @@ _LONGEST_FENCE = 5  # a longer one counts as this long
 _BLANKS = " \t\n"
 _AFTER_A_MENTION = r"""(" " [a-z] | [.,;:)!?] | ["'*] [ .,;:)!?*])"""
 
+_Place = Literal[
+    "start",  # only blank space so far, in the content or since a call
+    "after a call",
+    "margin",  # only blank space so far on this line
+    "line",
+    "run",  # of backticks or tildes, which may open a span or a fence
+    "span",
+    "span end",
+    "fenced",
+    "fenced margin",
+]
+
 
 class _State(NamedTuple):
     is_reasoning: bool
-    # "start": nothing but blank space in the content so far. "margin": the same on this line.
-    # "run": backticks or tildes, which may open a span or a fence. "span end": those that close.
-    place: Literal["start", "margin", "line", "run", "span", "span end", "fenced", "fenced margin"]
+    place: _Place
     begun: str = ""  # a marker's beginning; in a run, or in a fence's margin, the run so far
     fence: str = ""  # the run that opened it; in a run, its character if it could open one
     is_in_margin: bool = False  # said of the marker that has begun
 
 
 _CONTENT = _State(False, "start")
+_AFTER_A_CALL = _State(False, "after a call")
 
 
 class Prose:
@@ -48,7 +59,7 @@ class Prose:
         self._bare: dict[str, str] = {}
         self._bare_call: list[str] = []
         self._watches: dict[bool, Watch] = {}  # in reasoning, and not
-        self.after_call = self._scanner.name(_State(False, "margin"))
+        self.after_call = self._scanner.name(_AFTER_A_CALL)
 
     def rule(
         self, in_reasoning: bool, calls: Mapping[str, str], bare_starts: Iterable[str], bare: str
@@ -72,6 +83,9 @@ class Prose:
         return self._scanner.write(_State(True, "margin") if in_reasoning else _CONTENT)
 
     def _moves(self, state: _State) -> Moves[_State]:
+        if state == _AFTER_A_CALL:  # calls with no opener may have a separator between them
+            usual = self._moves(_CONTENT)
+            return usual._replace(by_character={**usual.by_character, ";": _CONTENT, ",": _CONTENT})
         characters = {*_BLANKS, "`", "~", *(self._bare if state == _CONTENT else ())}
         if not state.place.startswith("fenced"):
             characters |= self._watches[state.is_reasoning].characters(state.begun)
@@ -103,7 +117,7 @@ class Prose:
             state.is_in_margin and state.begun + char == (marker or begun)
         )
         if marker in self._calls:
-            return self._calls[marker] if was_in_margin else self._call_or_mention(state, marker)
+            return self._after_opener(marker, is_reasoning, was_in_margin)
         if marker in self._row.think_open and not is_reasoning:
             return _State(True, "margin") if was_in_margin else _State(False, "line")
         if marker:
@@ -112,9 +126,15 @@ class Prose:
             return state if in_margin else _State(is_reasoning, "margin")
         return _State(is_reasoning, "line", begun, is_in_margin=bool(begun) and was_in_margin)
 
-    def _call_or_mention(self, state: _State, opener: str) -> str:
-        line = self._scanner.name(_State(state.is_reasoning, "line"))
-        return self._grammar.define(f"{self._calls[opener]} | {_AFTER_A_MENTION} {line}")
+    def _after_opener(self, opener: str, is_reasoning: bool, in_margin: bool) -> str:
+        row, line = self._row, self._scanner.name(_State(is_reasoning, "line"))
+        options = [self._calls[opener]]
+        if not in_margin:
+            options.append(f"{_AFTER_A_MENTION} {line}")
+        # A further spelling, such as <action>, may be an ordinary tag with words in it.
+        if opener in row.call_open[1:] and row.formats[0].first_character:
+            options.append(f"gap [a-zA-Z] {line}")
+        return self._grammar.define(" | ".join(options))
 
     def _in_run(self, state: _State, char: str) -> _State | str:
         run = state.begun

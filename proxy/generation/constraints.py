@@ -32,6 +32,7 @@ class _Wanted(NamedTuple):
     purpose: Purpose
     one_call: bool
     leaves_schema: bool  # to the engine
+    is_precomputed: bool
 
 
 class Constraints:
@@ -63,7 +64,9 @@ class Constraints:
         if leaves_schema and not tools and (profile.reasoning == "closed" or not row.think_close):
             return None  # the answer comes at once, so the request's own response_format serves
         one_call = chat.wants_one_call(request)
-        wanted = _Wanted(row, profile.reasoning, purpose, one_call, leaves_schema)
+        wanted = _Wanted(
+            row, profile.reasoning, purpose, one_call, leaves_schema, route.precomputes_grammars
+        )
         grammar, before_answer = await self._grammars(wanted, tools, schema)
         return Constraint(purpose, grammar, schema if leaves_schema else None, before_answer)
 
@@ -116,7 +119,7 @@ def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
 
 def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, str]:
     """The grammar, and the one for what comes before an answer whose schema the engine compiles."""
-    reply = ReplyGrammar(wanted.row, wanted.reasoning)
+    reply = ReplyGrammar(wanted.row, wanted.reasoning, wanted.is_precomputed)
     if wanted.purpose == "free call":
         return reply.free(tools, wanted.one_call), ""
     if not wanted.leaves_schema:

@@ -71,7 +71,10 @@ def _escape(literal: str, special: str) -> str:
 
 
 class Grammar:
-    def __init__(self) -> None:
+    def __init__(self, is_precomputed: bool = False) -> None:
+        # llama-server tries the sampled token against the grammar. xgrammar instead works out
+        # beforehand which tokens each place allows, so every place that takes free text is dear.
+        self.is_precomputed = is_precomputed
         self._rules: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._numbers = count()

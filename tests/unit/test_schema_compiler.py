@@ -99,7 +99,7 @@ def test_blank_space_is_bounded():
 @pytest.mark.parametrize(
     "syntax, good, bad",
     [
-        (PYTHON, """{'on': True, "mode": 'it\\'s', 'note': 'a\nb\\d'}""", "{'mode': 'its'}"),
+        (PYTHON, """{'on': True, "mode": 'it\\'s', 'note': 'a\nb\\x41'}""", "{'mode': 'its'}"),
         (raw("<q>"), "{mode:<q>it's<q>,on:true,note:<q>\"a\n<<q>}", "{on:<q>true<q>}"),
         (raw("<q>"), "{code:<q>a<<q>}", "{code:<q><q><q>}"),
     ],

@@ -98,7 +98,7 @@ class _Place(NamedTuple):
 
 @dataclass
 class _MessageLayout:
-    """Forced, a reply is at most one message of reasoning, and then a call or the answer."""
+    """Forced, a reply is at most one message of reasoning, and then calls or the answer."""
 
     fields: Harmony
     grammar: SchemaGrammar
@@ -108,7 +108,9 @@ class _MessageLayout:
         channel, recipient = self._channel(), text(f" {self._recipients()[0]}")
         arguments = self._arguments(tools)
         channel_first = f"{channel} {recipient} {self._addressed(arguments, NOTHING)}"
-        return f"({channel_first} | {recipient} {self._addressed(arguments, channel)})"
+        recipient_first = f"{recipient} {self._addressed(arguments, channel)}"
+        call = self.grammar.define(f"{channel_first} | {recipient_first}")
+        return call if one_call else f"{call} ({text(self.row.after_reasoning)} {call})*"
 
     def free(self, tools: Tools, one_call: bool) -> str:
         """Every message is free, until its header names a recipient that has the tools' prefix."""
@@ -146,7 +148,7 @@ class _MessageLayout:
         """A call from its tool's name on. `channel` is what may stand after the name."""
         fields, grammar = self.fields, self.grammar
         # Something must stand between the name and the type, or they would read as one word.
-        content_type = f'(" "? {any_text((*fields.format_open, " "))} "json")?'
+        content_type = f'(" "? {any_text((*fields.format_open, " "))} " "? "json")?'
         between = grammar.define(f"{channel} {content_type} {text(fields.header_close[0])} gap")
         return grammar.choice((name, f"{between} {rule} gap") for name, rule in arguments.items())
 

@@ -65,13 +65,15 @@ def character_rules(
     grammar: Grammar,
     automaton: Automaton[State, tuple[int, int]],
     ends: set[int],
-    spell: Callable[[Ranges], str],
+    spell: Callable[[Ranges], list[str]],
     closer: str,
 ) -> str:
     """The rule for an automaton over characters, then `closer`. `ends` must not be empty."""
     live = automaton.leading_to(ends)
     names = {number: grammar.name() for number in live}
     for number, edges in live.items():
-        options = [f"{spell(tuple(ranges))} {names[to]}" for to, ranges in edges.items()]
+        options = [
+            f"{way} {names[to]}" for to, ranges in edges.items() for way in spell(tuple(ranges))
+        ]
         grammar.define(" | ".join(options + [closer] * (number in ends)), names[number])
     return names[0]

@@ -6,8 +6,8 @@ from proxy.schema.gbnf import Grammar
 
 
 class SchemaGrammar(Grammar):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, is_precomputed: bool = False) -> None:
+        super().__init__(is_precomputed)
         self._compilers: dict[Syntax, Compiler] = {}
 
     def compiler(self, syntax: Syntax = JSON) -> Compiler:

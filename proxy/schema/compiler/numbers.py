@@ -74,7 +74,7 @@ def _unsigned(grammar: Grammar, span: Span, budget: Budget) -> list[str]:
     automaton = Automaton(walk.start, walk.moves, budget)
     if not (ends := automaton.ends(walk.is_end)):
         return []
-    plain = character_rules(grammar, automaton, ends, one_of, NOTHING)
+    plain = character_rules(grammar, automaton, ends, lambda ranges: [one_of(ranges)], NOTHING)
     return (
         [plain] if span.is_whole or span.divisor else [plain, *_scientific(grammar, span, budget)]
     )

@@ -23,6 +23,7 @@ from proxy.schema.shape import Shape
 _STEPS_FOR_A_STRING = 20_000
 _STEPS_FOR_A_PATTERN = 40_000
 _MOST_PATTERNS = 8
+_MOST_PRECOMPUTED = 40  # states of one string that take nearly any character
 _PLAIN_KEY = r"[a-zA-Z0-9_$@\u00a1-\U0010ffff] [a-zA-Z0-9_$@\u00a1-\U0010ffff ./\u002d]*"
 
 
@@ -60,7 +61,7 @@ class Strings:
         self._grammar = grammar
         self._budget = budget
         self._regexes: dict[str, Regex] = {}
-        self._characters: dict[tuple[Quoting, Ranges], str] = {}
+        self._characters: dict[tuple[Quoting, Ranges], list[str]] = {}
         self._rules: dict[tuple[Text, Quoting], str] = {}
 
     def rule(self, wanted: Text, quoting: Quoting) -> str:
@@ -95,7 +96,9 @@ class Strings:
             if attempt == Text():
                 break
             try:
-                if attempt.patterns or attempt.excluded or quoting.forbidden:
+                # xgrammar follows a counted repetition at a second or so for each token.
+                can_count = not (self._grammar.is_precomputed or quoting.forbidden)
+                if attempt.patterns or attempt.excluded or not can_count:
                     return self._sorted_by(attempt, quoting, []).get(frozenset())
                 return self._counted(attempt, quoting)
             except TooComplex:
@@ -106,7 +109,7 @@ class Strings:
         if wanted.most is not None and wanted.least > wanted.most:
             return None
         self._budget.spend(min(wanted.most or wanted.least, MOST_REPEATS) // 2)
-        character = self._character(quoting, EVERYTHING)
+        (character,) = self._character(quoting, EVERYTHING)
         return f"{repeated(character, wanted.least, wanted.most)} {text(quoting.closer)}"
 
     def _sorted_by(
@@ -115,9 +118,10 @@ class Strings:
         budget = Budget(_STEPS_FOR_A_STRING, self._budget)
         needed = [*wanted.patterns, *filter(None, [quoting.pattern])]
         shunned = [re.escape(quoting.forbidden)] if quoting.forbidden else []
-        walk = _Walk(
-            wanted, [self.regex(p) for p in needed + shunned + patterns], len(needed), budget
-        )
+        regexes = [self.regex(p) for p in needed + shunned + patterns]
+        is_limited = self._grammar.is_precomputed and not wanted.excluded
+        wide_states = Budget(_MOST_PRECOMPUTED if is_limited else _STEPS_FOR_A_STRING)
+        walk = _Walk(wanted, regexes, len(needed), budget, wide_states)
         automaton = Automaton(walk.start, walk.moves, budget)
 
         def matched(place: _Place) -> frozenset[str] | None:
@@ -140,16 +144,23 @@ class Strings:
             for outcome, numbers in ends.items()
         }
 
-    def _character(self, quoting: Quoting, ranges: Ranges) -> str:
+    def _character(self, quoting: Quoting, ranges: Ranges) -> list[str]:
         if (quoting, ranges) not in self._characters:
-            self._characters[quoting, ranges] = self._grammar.define(quoting.characters(ranges))
+            ways = quoting.characters(ranges)
+            # xgrammar is far faster where the plain characters have no rule of their own.
+            kept = int(self._grammar.is_precomputed)
+            rest = [self._grammar.define(" | ".join(ways[kept:]))] if ways[kept:] else []
+            self._characters[quoting, ranges] = ways[:kept] + rest
         return self._characters[quoting, ranges]
 
 
 class _Walk:
     """The moves of the combined automaton. The first `needed` of the patterns must match."""
 
-    def __init__(self, wanted: Text, regexes: list[Regex], needed: int, budget: Budget) -> None:
+    def __init__(
+        self, wanted: Text, regexes: list[Regex], needed: int, budget: Budget, wide_states: Budget
+    ) -> None:
+        self._wide_states = wide_states
         self._wanted = wanted
         self._regexes = regexes
         self._needed = needed
@@ -180,5 +191,6 @@ class _Walk:
         for low, end in pairwise(sorted(edges)):
             states = tuple(map(Regex.after, self._regexes, place.states, repeat(low)))
             if all(states[: self._needed]):
+                self._wide_states.spend(end > LAST_CODE)
                 begun = f"{place.begun}{chr(low)}" if low in codes else None
                 yield (low, end - 1), _Place(states, begun, length)

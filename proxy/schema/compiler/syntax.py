@@ -19,6 +19,9 @@ _UNICODE_ESCAPE = (
     rf'"u" ([0-9a-ce-fA-CE-F] {_HEX} {_HEX} {_HEX} | [dD] [0-7] {_HEX} {_HEX}'
     rf' | [dD] [89abAB] {_HEX} {_HEX} "\\u" [dD] [c-fC-F] {_HEX} {_HEX})'
 )
+_PYTHON_ESCAPE = (
+    rf"""[\\'"abfnrtv0-7\n] | "x" {_HEX}{{2}} | {_UNICODE_ESCAPE} | "U000" {_HEX}{{5}}"""
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # A key that stands without quotes must not look like punctuation or a marker.
 BARE_KEY = r"^[\w$@\u00a1-\U0010ffff][\w$@\u00a1-\U0010ffff ./-]*$"
@@ -44,9 +47,9 @@ class Quoting:
         is_cut_short = self.forbidden and self.forbidden in value
         return not is_cut_short and bool(re.match(self.pattern, value))
 
-    def characters(self, ranges: Ranges) -> str:
-        """GBNF for one character of a set."""
-        return one_of(ranges)
+    def characters(self, ranges: Ranges) -> list[str]:
+        """GBNF for each way to write one character of a set."""
+        return [one_of(ranges)]
 
     def any_text(self, grammar: Grammar) -> str:
         """GBNF for any text and the closer."""
@@ -65,7 +68,7 @@ class JsonQuoting(Quoting):
     def write(self, value: str) -> str:
         return self.opener + self._escape(value) + self.closer
 
-    def characters(self, ranges: Ranges) -> str:
+    def characters(self, ranges: Ranges) -> list[str]:
         special = _CONTROLS + spans("\\\\", self.closer * 2)
         options = [one_of(plain)] if (plain := without(ranges, special)) else []
         if not without(special, ranges):
@@ -73,10 +76,18 @@ class JsonQuoting(Quoting):
         else:
             needed = (chr(code) for low, high in special for code in range(low, high + 1))
             escapes = [text(self._escape(char)) for char in needed if contains(ranges, char)]
-        return " | ".join(options + escapes)
+        return options + escapes
 
     def any_text(self, grammar: Grammar) -> str:
-        return f"{grammar.define(self.characters(EVERYTHING))}* {text(self.closer)}"
+        plain = one_of(without(EVERYTHING, _CONTROLS + spans("\\\\", self.closer * 2)))
+        return self._until_closer(grammar, plain, self._any_escape(EVERYTHING))
+
+    def _until_closer(self, grammar: Grammar, plain: str, escape: str) -> str:
+        # As a repeated rule for one character, this would cost xgrammar a pass over its whole
+        # vocabulary at every token.
+        rest = grammar.name()
+        escaped = rf'"\\" {grammar.define(escape)}'
+        return grammar.define(f"{text(self.closer)} | {plain} {rest} | {escaped} {rest}", rest)
 
     def _any_escape(self, ranges: Ranges) -> str:
         """A character that needs no escape may have one only where all are allowed."""
@@ -98,8 +109,7 @@ class PythonQuoting(JsonQuoting):
 
     def any_text(self, grammar: Grammar) -> str:
         plain = one_of(without(EVERYTHING, spans("\\\\", self.closer * 2)))
-        character = grammar.define(rf'{plain} | "\\" {one_of(EVERYTHING)}')
-        return f"{character}* {text(self.closer)}"
+        return self._until_closer(grammar, plain, _PYTHON_ESCAPE)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import cached_turn, first_token, gaps, growth, load, peers, tokens
+from benchmarks import cached_turn, first_token, gaps, growth, load, peers, tokens, tool_loop
 
 BENCHMARKS = {
     "tokens": tokens,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "load": load,
     "growth": growth,
     "peers": peers,
+    "tool-loop": tool_loop,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -5,10 +5,10 @@ run, as every later turn holds the same messages. All three client APIs come thr
 is changed for a template that copes.
 """
 
-from proxy.formats.detection import QUESTION, TOOLS
-from proxy.generation.quirks import QUIRKS, TOOL_LOOP, History, Quirk
+from proxy.formats.detection import QUESTION
+from proxy.generation.quirks import QUIRKS, TOOL_LOOP, TOOLS, History, Quirk, has_tool_use
 from proxy.generation.template import Template
-from proxy.jsonio import Json, objects_in, without
+from proxy.jsonio import Json, loads, objects_in, without
 from proxy.settings import EFFORTS
 from proxy.wire.chat_request import template_arguments, text_of
 
@@ -31,23 +31,28 @@ async def mend(request: Json, template: Template, changes: list[str]) -> Json:
 
 
 async def _has(template: Template, quirk: Quirk) -> bool:
-    async def keeps_all(messages: list[Json]) -> bool:
-        tools = {"tools": TOOLS} if _has_tool_use(messages) else {}
+    async def keeps(messages: list[Json], with_calls: bool) -> bool:
+        tools = {"tools": TOOLS} if has_tool_use(messages) else {}
         prompt = await template.render({"messages": messages} | tools)
-        lines = (line for each in messages for line in text_of(each["content"]).splitlines())
-        return prompt is not None and all(line in prompt for line in lines)
+        texts = [line for each in messages for line in text_of(each["content"]).splitlines()]
+        if with_calls:
+            calls = (call for each in messages for call in each.get("tool_calls", ()))
+            texts += [loads(call["function"]["arguments"].encode())["query"] for call in calls]
+        return prompt is not None and all(text in prompt for text in texts)
 
     async def probe() -> bool:
-        # A template that knows no tools fails each sample with a call, whatever else is in it.
-        knows_tools = await keeps_all(TOOL_LOOP)
-        samples = [each for each in quirk.samples if knows_tools or not _has_tool_use(each)]
-        return not all([await keeps_all(sample) for sample in samples])
+        if not await keeps(TOOL_LOOP[:1], with_calls=False):
+            return False  # it shows not even a question, so no mend would help
+        # What a template loses of the plainest tool loop, it loses of every other sample too.
+        shows_calls = await keeps(TOOL_LOOP, with_calls=True)
+        knows_tools = shows_calls or await keeps(TOOL_LOOP, with_calls=False)
+        for sample in quirk.samples:
+            counts = knows_tools or sample is TOOL_LOOP or not has_tool_use(sample)
+            if counts and not await keeps(sample, shows_calls):
+                return not (quirk.unless and await keeps(quirk.unless, shows_calls))
+        return False
 
     return bool(await template.learn("what its template refuses", probe, quirk.change))
-
-
-def _has_tool_use(messages: list[Json]) -> bool:
-    return any(message["role"] == "tool" or "tool_calls" in message for message in messages)
 
 
 async def _with_known_effort(request: Json, template: Template, changes: list[str]) -> Json:

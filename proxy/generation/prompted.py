@@ -22,7 +22,7 @@ To call one, write exactly this, and then wait for its result:
 
 
 def as_text(request: Json, row: Dialect) -> Json:
-    messages: list[Json] = []
+    turns: list[list[Json]] = []
     names: dict[str, Any] = {}
     after_result = False
     for message in objects_in(request.get("messages")):
@@ -42,10 +42,15 @@ def as_text(request: Json, row: Dialect) -> Json:
             result = f"Result of {name}:\n{text_of(message.get('content'))}"
             message = {"role": "user", "content": result}
         # Such templates often insist that the roles alternate.
-        if (after_result or is_result) and messages and messages[-1]["role"] == message.get("role"):
-            message = with_more_content(messages.pop(), message.get("content"))
-        messages.append({"role": None} | message)
+        if (after_result or is_result) and turns and turns[-1][0]["role"] == message.get("role"):
+            turns[-1].append(message)
+        else:
+            turns.append([{"role": None} | message])
         after_result = is_result
+    messages = [
+        with_more_content(first, *(each.get("content") for each in rest)) if rest else first
+        for first, *rest in turns
+    ]
     if offered_tools(request):
         instructions = _instructions(request, row)
         if messages and messages[0]["role"] in ("system", "developer"):

@@ -2,24 +2,16 @@
 
 One template raises an error for a second system message, and another silently drops it. Each quirk
 below has sample conversations that show whether a template has it. `mending.py` renders them, and
-applies the mend only if it does.
-
-A mend depends only on the messages before the place that it changes. So an earlier turn is written
-the same way on every later turn, and the engine's prompt cache holds.
+applies the mend, from `mends.py`, only if it does.
 """
 
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from proxy.formats.detection import CONVERSATION
-from proxy.generation.history import with_more_content
-from proxy.jsonio import Json, as_object, objects_in, without
-from proxy.wire.chat_request import text_of
-
-_SYSTEM_ROLES = ("system", "developer")
-_OPENING = {"role": "user", "content": "Continue."}
-_NO_RESULT = "[The call was not run.]"
+from proxy.generation import mends
+from proxy.jsonio import Json, dumps, objects_in, without
+from proxy.wire.chat_request import function_tool, tool_call
 
 
 class History(NamedTuple):
@@ -29,101 +21,20 @@ class History(NamedTuple):
 
     @classmethod
     def of(cls, messages: list[Json]) -> "History":
-        roles = [str(message.get("role")) for message in messages]
+        roles = mends.roles_of(messages)
         return cls(messages, roles, set(pairwise(roles)))
 
 
 class Quirk(NamedTuple):
     change: str  # what the mend does, for the inspector
     occurs: Callable[[History], bool]
-    samples: list[list[Json]]
+    samples: list[list[Json]]  # a template that fails any of them has the quirk
     mend: Callable[[list[Json]], list[Json]]
+    unless: list[Json] | None = None  # but if it keeps this one, it failed for another reason
 
 
-def _system_role_only(messages: list[Json]) -> list[Json]:
-    return [
-        message | {"role": "system"} if message.get("role") == "developer" else message
-        for message in messages
-    ]
-
-
-def _has_text_parts(message: Json) -> bool:
-    content = message.get("content")
-    return isinstance(content, list) and all(
-        as_object(part).get("type") == "text" for part in content
-    )
-
-
-def _plain_text(messages: list[Json]) -> list[Json]:
-    return [
-        message | {"content": text_of(message["content"])} if _has_text_parts(message) else message
-        for message in messages
-    ]
-
-
-def _leading_systems(roles: list[str]) -> int:
-    return next((at for at, role in enumerate(roles) if role not in _SYSTEM_ROLES), len(roles))
-
-
-def _joined(messages: list[Json]) -> Json:
-    """The last of these messages, with the content and reasoning of them all."""
-    joined = with_more_content(messages[0], *(message.get("content") for message in messages[1:]))
-    reasonings = [text_of(message.get("reasoning_content")) for message in messages]
-    if any(reasonings):
-        joined["reasoning_content"] = "\n\n".join(filter(None, reasonings))
-    return joined | without(messages[-1], "role", "content", "reasoning_content", "name")
-
-
-def _joining(belongs: Callable[[Json, Json], bool]) -> Callable[[list[Json]], list[Json]]:
-    """A mend that joins each message to the one that it `belongs` to, just before it."""
-
-    def mend(messages: list[Json]) -> list[Json]:
-        groups: list[list[Json]] = []
-        for message in messages:
-            if groups and belongs(groups[-1][0], message) and not groups[-1][-1].get("tool_calls"):
-                groups[-1].append(message)
-            else:
-                groups.append([message])
-        return [group[0] if len(group) == 1 else _joined(group) for group in groups]
-
-    return mend
-
-
-def _roles_are(first: str, second: str) -> Callable[[Json, Json], bool]:
-    return lambda one, other: (one.get("role"), other.get("role")) == (first, second)
-
-
-def _one_system_message(messages: list[Json]) -> list[Json]:
-    count = _leading_systems(History.of(messages).roles)
-    return [_joined(messages[:count]), *messages[count:]]
-
-
-def _no_late_system_messages(messages: list[Json]) -> list[Json]:
-    """Each joins the user's message or the result before it, or else becomes the user's."""
-    count = _leading_systems(History.of(messages).roles)
-    groups = [[message] for message in messages[:count]]
-    waiting: list[Json] = []  # nothing may stand between a call and its first result
-    for message in messages[count:]:
-        if message.get("role") not in _SYSTEM_ROLES:
-            groups.append([message])
-        elif groups[-1][0].get("tool_calls"):
-            waiting.append(message)
-        elif groups[-1][0].get("role") == "assistant":
-            groups.append([message | {"role": "user"}])
-        else:
-            groups[-1].append(message)
-        if waiting and groups[-1][0].get("role") in ("tool", "user"):
-            groups[-1] += waiting
-            waiting = []
-    groups += [[message | {"role": "user"}] for message in waiting]
-    return [group[0] if len(group) == 1 else _joined(group) for group in groups]
-
-
-def _system_as_user(messages: list[Json]) -> list[Json]:
-    return [
-        message | {"role": "user"} if message.get("role") in _SYSTEM_ROLES else message
-        for message in messages
-    ]
+def has_tool_use(messages: list[Json]) -> bool:
+    return any(each.get("role") == "tool" or each.get("tool_calls") for each in messages)
 
 
 def _began_without_user(history: History) -> bool:
@@ -133,67 +44,8 @@ def _began_without_user(history: History) -> bool:
 
 
 def _begins_with_assistant(history: History) -> bool:
-    count = _leading_systems(history.roles)
+    count = mends.leading_systems(history.roles)
     return history.roles[count : count + 1] == ["assistant"]
-
-
-def _user_first(messages: list[Json]) -> list[Json]:
-    count = _leading_systems(History.of(messages).roles)
-    return [*messages[:count], _OPENING, *messages[count:]]
-
-
-def _has_stray_result(history: History) -> bool:
-    return _results_as_text(history.messages) != history.messages
-
-
-def _results_as_text(messages: list[Json]) -> list[Json]:
-    """A client that trims its history may keep a result and drop the call."""
-    mended, follows_call = [], False
-    for message in messages:
-        if message.get("role") == "assistant":
-            follows_call = bool(message.get("tool_calls"))
-        elif message.get("role") == "tool" and not follows_call:
-            message = {
-                "role": "user",
-                "content": f"A tool said:\n{text_of(message.get('content'))}",
-            }
-        mended.append(message)
-    return mended
-
-
-def _is_unanswered(message: Json, following: Json) -> bool:
-    return bool(message.get("tool_calls")) and following.get("role") in ("user", "assistant")
-
-
-def _with_results(messages: list[Json]) -> list[Json]:
-    mended = []
-    for message, following in pairwise([*messages, {}]):
-        mended.append(message)
-        if _is_unanswered(message, following):
-            mended += [
-                {"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT}
-                for call in objects_in(message["tool_calls"])
-            ]
-    return mended
-
-
-def _one_prefill(messages: list[Json]) -> list[Json]:
-    roles = History.of(messages).roles
-    start = max((at + 1 for at, role in enumerate(roles) if role != "assistant"), default=0)
-    return messages[:start] + _joining(_roles_are("assistant", "assistant"))(messages[start:])
-
-
-def _lacks_reasoning(message: Json) -> bool:
-    return message.get("role") == "assistant" and not message.get("reasoning_content")
-
-
-def _with_blank_reasoning(messages: list[Json]) -> list[Json]:
-    # llama-server leaves an empty field out again. A last message is a prefill, and needs none.
-    earlier = [
-        message | {"reasoning_content": "\n"} if _lacks_reasoning(message) else message
-        for message in messages[:-1]
-    ]
-    return earlier + messages[-1:]
 
 
 def _said(role: str, content: Any) -> Json:
@@ -201,100 +53,177 @@ def _said(role: str, content: Any) -> Json:
     return {"role": role, "content": content} | reasoning
 
 
+def _calling(*words: str) -> Json:
+    calls = [
+        tool_call(f"sample{word}", "look_up", dumps({"query": f"Query {word}."}).decode())
+        for word in words
+    ]
+    return _said("assistant", "") | {"tool_calls": calls}
+
+
+def _result(word: str) -> Json:
+    return _said("tool", f"Result {word}.") | {"tool_call_id": f"sample{word}", "name": "look_up"}
+
+
+def _bare(message: Json) -> Json:
+    return without(message, "reasoning_content", "name")
+
+
 # No sample's text is part of another's, so each can be looked for in the prompt.
 _SYSTEM, _LATE = _said("system", "Rule one."), _said("system", "Rule two.")
 _USER, _AGAIN = _said("user", "Question one."), _said("user", "Question two.")
 _ANSWER, _MORE = _said("assistant", "Answer one."), _said("assistant", "Answer two.")
-_CALL, _RESULT = CONVERSATION[1] | {"reasoning_content": "Hm."}, CONVERSATION[2]
+_CALL, _RESULT = _calling("one"), _result("one")
+_TEXT_AND_CALL = _CALL | {"content": "Answer one."}
 _PARTS = [{"type": "text", "text": "Part one."}, {"type": "text", "text": "Part two."}]
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"query": {"type": "string", "description": "What."}},
+}
+TOOLS = [function_tool("look_up", "Looks it up.", _PARAMETERS)]
 TOOL_LOOP = [_USER, _CALL, _RESULT]
 
 # In the order in which they are tried. A mend may bring about a later quirk.
 QUIRKS = (
     Quirk(
         "text parts are joined into one text",
-        lambda history: any(map(_has_text_parts, history.messages)),
-        [[_said("user", _PARTS)], [_USER, _said("assistant", _PARTS), _AGAIN]],
-        _plain_text,
+        lambda history: any(map(mends.has_text_parts, history.messages)),
+        [
+            [_said("system", _PARTS), _USER],
+            [_said("user", _PARTS)],
+            [_USER, _said("assistant", _PARTS), _AGAIN],
+            [_USER, _CALL, _RESULT | {"content": _PARTS}],
+        ],
+        mends.plain_text,
+    ),
+    Quirk(
+        "earlier reasoning is left out, as the template would lose the answer beside it",
+        lambda history: any(each.get("reasoning_content") for each in history.messages[:-1]),
+        [[_USER, _ANSWER, _AGAIN]],
+        mends.without_reasoning,
+    ),
+    Quirk(
+        "what was said during a call is put after its results",
+        lambda history: any(
+            a not in ("assistant", "tool") and b == "tool" for a, b in history.pairs
+        ),
+        [[_USER, _CALL, _AGAIN, _RESULT]],
+        mends.results_first,
+    ),
+    Quirk(
+        "calls and results became text",
+        lambda history: has_tool_use(history.messages),
+        [TOOL_LOOP],
+        mends.tool_use_as_text,
+        unless=[_USER, _bare(_CALL), _RESULT],
+    ),
+    Quirk(
+        "each call is given a turn of its own",
+        lambda history: any(
+            len(objects_in(each.get("tool_calls"))) > 1 for each in history.messages
+        ),
+        [[_USER, _calling("one", "two"), _RESULT, _result("two")]],
+        mends.one_call_a_turn,
     ),
     Quirk(
         "developer messages became system messages",
         lambda history: "developer" in history.roles,
         [[_said("developer", "Rule one."), _USER]],
-        _system_role_only,
+        mends.system_role_only,
     ),
     Quirk(
         "the leading system messages are joined",
-        lambda history: _leading_systems(history.roles) > 1,
+        lambda history: mends.leading_systems(history.roles) > 1,
         [[_SYSTEM, _LATE, _USER]],
-        _one_system_message,
+        mends.one_system_message,
     ),
     Quirk(
         "a late system message is joined to the turn before it",
         lambda history: any(
-            a not in _SYSTEM_ROLES and b in _SYSTEM_ROLES for a, b in history.pairs
+            a not in mends.SYSTEM_ROLES and b in mends.SYSTEM_ROLES for a, b in history.pairs
         ),
         [[_SYSTEM, _USER, _LATE], [_USER, _ANSWER, _LATE, _AGAIN], [*TOOL_LOOP, _LATE]],
-        _no_late_system_messages,
+        mends.no_late_system_messages,
     ),
     Quirk(
         "the system message became the user's",
-        lambda history: history.roles[0] in _SYSTEM_ROLES,
-        [[_SYSTEM, _USER]],
-        _system_as_user,
+        lambda history: history.roles[0] in mends.SYSTEM_ROLES,
+        [[_SYSTEM, _USER], [_SYSTEM, *TOOL_LOOP]],
+        mends.system_as_user,
     ),
     Quirk(
         "a result with no call became the user's message",
-        lambda history: "tool" in history.roles and _has_stray_result(history),
-        [[_USER, _ANSWER, _RESULT], [_USER, _RESULT]],
-        _results_as_text,
+        lambda history: (
+            "tool" in history.roles and mends.strays_as_text(history.messages) != history.messages
+        ),
+        [[_USER, _ANSWER, _bare(_RESULT)], [_USER, _bare(_RESULT)]],
+        mends.strays_as_text,
     ),
     Quirk(
         "a user's message is put first",
         _began_without_user,
         [[_SYSTEM], [_SYSTEM, _CALL, _RESULT]],
-        _user_first,
+        mends.user_first,
     ),
     Quirk(
         "a user's message is put before the assistant's",
         _begins_with_assistant,
         [[_ANSWER, _USER]],
-        _user_first,
+        mends.user_first,
     ),
     Quirk(
         "a call with no result is given one",
-        lambda history: any(_is_unanswered(*pair) for pair in pairwise(history.messages)),
+        lambda history: any(mends.is_unanswered(*pair) for pair in pairwise(history.messages)),
         [[_USER, _CALL, _AGAIN]],
-        _with_results,
+        mends.with_results,
     ),
     Quirk(
         "user messages in a row are joined",
         lambda history: ("user", "user") in history.pairs,
         [[_USER, _AGAIN]],
-        _joining(_roles_are("user", "user")),
+        mends.joining(mends.roles_are("user", "user")),
     ),
     Quirk(
         "assistant messages in a row are joined",
         lambda history: ("assistant", "assistant") in history.pairs,
         [[_USER, _ANSWER, _MORE, _AGAIN]],
-        _joining(_roles_are("assistant", "assistant")),
+        mends.joining(mends.roles_are("assistant", "assistant")),
     ),
     Quirk(
         "the last assistant messages are joined into one prefill",
         lambda history: history.roles[-2:] == ["assistant", "assistant"],
         [[_USER, _ANSWER, _MORE]],
-        _one_prefill,
+        mends.one_prefill,
+    ),
+    Quirk(
+        "the text beside a call is moved into its result",
+        lambda history: any(map(mends.has_text_and_call, history.messages)),
+        [[_USER, _TEXT_AND_CALL, _RESULT]],
+        mends.text_after_call,
+        unless=[_USER, _bare(_TEXT_AND_CALL), _RESULT],
+    ),
+    Quirk(
+        "the text beside a call is joined to its reasoning",
+        lambda history: any(map(mends.has_text_and_call, history.messages[:-1])),
+        [[_USER, _TEXT_AND_CALL, _RESULT]],
+        mends.text_into_reasoning,
+    ),
+    Quirk(
+        "an empty answer is given a note",
+        lambda history: any(map(mends.is_empty_answer, history.messages[:-1])),
+        [[_USER, _said("assistant", "") | {"reasoning_content": "\n"}, _AGAIN]],
+        mends.no_empty_answers,
     ),
     Quirk(
         "a user's message after a result is joined to that result",
         lambda history: ("tool", "user") in history.pairs,
         [[*TOOL_LOOP, _AGAIN]],
-        _joining(_roles_are("tool", "user")),
+        mends.joining(mends.roles_are("tool", "user")),
     ),
     Quirk(
         "an earlier answer with no reasoning is given a blank one",
-        lambda history: any(map(_lacks_reasoning, history.messages[:-1])),
-        [[_USER, without(_ANSWER, "reasoning_content"), _AGAIN]],
-        _with_blank_reasoning,
+        lambda history: any(map(mends.lacks_reasoning, history.messages[:-1])),
+        [[_USER, _bare(_ANSWER), _AGAIN]],
+        mends.with_blank_reasoning,
     ),
 )

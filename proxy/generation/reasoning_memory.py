@@ -15,6 +15,7 @@ import threading
 
 import orjson
 
+from proxy.engines.deltas import REASONING_KEYS
 from proxy.engines.model_info import Credentials
 from proxy.jsonio import Json, as_object, dumps, objects_in
 from proxy.parsing.ids import NUMBERED
@@ -49,14 +50,16 @@ class ReasoningMemory:
         found = {}
         for at, message in enumerate(messages if self._entries else ()):
             calls = objects_in(message.get("tool_calls"))
-            if not calls or message.get("reasoning_content") or message.get("reasoning"):
+            if not calls or _has_reasoning(message):
                 continue
             function = as_object(calls[0].get("function"))
             given = function.get("arguments")
             arguments = given if isinstance(given, str) else dumps(given).decode()
             call = ToolCall(str(calls[0].get("id")), str(function.get("name")), arguments)
             before = context_of(messages[at - 1]) if NUMBERED.fullmatch(call.id) else b""
-            if text := self._recall(_key(credentials, before, call)):
+            text = self._recall(_key(credentials, before, call))
+            # Some clients send it back inside the content.
+            if text and not _quotes(text_of(message.get("content")), text):
                 found[at] = message | {"reasoning_content": text}
         return [found.get(at, each) for at, each in enumerate(messages)] if found else messages
 
@@ -75,8 +78,18 @@ def context_of(message: Json) -> bytes:
     return hashlib.sha256(dumps(text_of(message.get("content")))).digest()
 
 
+def _has_reasoning(message: Json) -> bool:
+    """Some clients send a blank, for the APIs that insist on the field."""
+    return any(str(message.get(key) or "").strip() for key in REASONING_KEYS)
+
+
+def _quotes(content: str, reasoning: str) -> bool:
+    return "</think" in content and reasoning.strip() in content
+
+
 def _key(credentials: Credentials, before: bytes, call: ToolCall) -> bytes:
-    who = dumps([credentials.get("Authorization"), call.id, call.name])
+    keys = sorted({value.removeprefix("Bearer ") for value in credentials.values()})
+    who = dumps([keys, call.id, call.name])
     context = before if NUMBERED.fullmatch(call.id) else b""
     return hashlib.sha256(who + context + _canonical(call.arguments)).digest()
 

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench fuzz test-templates test-vllm test-agents
+.PHONY: demo test lint bench fuzz test-templates test-trained test-vllm test-agents
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -25,6 +25,9 @@ fuzz: .venv/installed-fuzz
 
 test-templates: .venv/installed-dev
 	$(BIN)/pytest -q -m templates $(ARGS)
+
+test-trained: .venv/installed-dev
+	$(BIN)/pytest -q -m trained $(ARGS)
 
 test-vllm: .venv/installed-dev .tools/vllm/installed
 	tests/loopback-only $(BIN)/pytest -q -m vllm $(ARGS)

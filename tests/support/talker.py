@@ -28,12 +28,12 @@ def pick(number):
     return {"logit_bias": [[tiny_model.FIRST_MARKER_ID + number, 100]]}
 
 
-def write_model(path, model, texts=(), recurrent=False):
-    """With no texts, the weights are random."""
+def write_model(path, model, texts=(), recurrent=False, other_words=()):
+    """With no texts, the weights are random. `other_words` only enlarge the vocabulary."""
     chain = _Chain(model)
     firsts = [chain.add(text) for text in texts]
     follows = chain.follows | dict(zip(SELECTORS, firsts, strict=False))
-    pieces = list(dict.fromkeys([*SELECTORS, *model.markers, *chain.follows]))
+    pieces = list(dict.fromkeys([*SELECTORS, *model.markers, *chain.follows, *other_words]))
     ids = {piece: at for at, piece in enumerate(pieces, tiny_model.FIRST_MARKER_ID)}
     width = 32 * (len(follows) // 32 + 1)
     random = np.random.default_rng(0)

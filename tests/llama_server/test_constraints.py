@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.llama import EOS_ID
 from tests.support.model_file import SERVER_FLAGS, serve
-from tests.support.models import HERMES, MISTRAL, template
+from tests.support.models import HERMES, LAGUNA, MISTRAL, template
 from tests.support.processes import Proxy
 from tests.support.tiny_model import write_talker
-from tests.support.web import QUESTION, chat, fetch
+from tests.support.web import ARGUMENTS, QUESTION, chat, fetch
 
 SEATS = {
     "type": "object",
@@ -178,3 +178,12 @@ def test_a_reasoning_budget_leaves_the_openers_tokens_free(llama, start_proxy):
     for tools in (None, TOOLS):
         reply = chat(proxy, tools=tools, thinking_budget_tokens=50, max_tokens=9, logit_bias=bias)
         assert (reply.reasoning, reply.finish) == ("", "length")
+
+
+def test_a_budget_stops_counting_at_a_call_that_ends_the_reasoning(llama, start_proxy):
+    model = LAGUNA._replace(control=True)
+    server = llama(model, [f"Hm.{LAGUNA.call}"], "--special")
+    if server.is_old:
+        pytest.skip("this build's budget knows only one end tag")
+    reply = chat(start_proxy(server), thinking_budget_tokens=6)
+    assert (reply.reasoning, reply.parsed_calls) == ("Hm.", [("read_file", ARGUMENTS)])

@@ -53,7 +53,7 @@ class Delivery:
         self.finishes: dict[str, str] = {}  # of each choice, in the API's own word
         self.usage = Usage()
         self.timings: Json = {}
-        self._read = {"chat": self._chat, "messages": self._message}.get(api, self._response)
+        self._api = api
         self._room = room
         self._parts: dict[object, Part] = {}
         self._newest: Part | None = None
@@ -118,8 +118,12 @@ class Delivery:
         self.model = self.model or _text(value.get("model"))[:_MAX_NAME]
         if value.get("error") or value.get("type") == "error":
             self.error = _message_of(dumps(value))
+        elif self._api == "chat":
+            self._chat(value)
+        elif self._api == "messages":
+            self._message(value)
         else:
-            self._read(value)
+            self._response(value)
 
     def _chat(self, value: Json) -> None:
         chunk = Chunk.of(value)

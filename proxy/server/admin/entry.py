@@ -123,7 +123,7 @@ class Entry:
 
     def matches(self, query: str) -> bool:
         """Whether each word of `query` is somewhere in the entry, in any letter case."""
-        if self._searched[:2] != (query, self.version) or not self.is_over:
+        if self._searched[:2] != (query, self.version) or self._first_token is None:
             summary, error = self.summary(), self._summary["error"] or {}
             texts = [
                 f"#{self.number} {summary['api']} {summary['model']} {summary['dialect']}",
@@ -178,7 +178,7 @@ class Entry:
             "first_token": self._first_token,
             "seconds": seconds,
             "finish": (finish or _NO_FINISH[state])[:40] if is_over else None,
-            "calls": len(names),
+            "calls": reader.calls if reader and delivery.is_cut else len(names),
             "notes": self._transcript.note_counts.total(),
             "is_cut": self._transcript.is_cut or delivery.is_cut or self._lacks_schemas,
             "state": state,

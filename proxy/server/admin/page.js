@@ -126,7 +126,7 @@ function stayHere() {
   if (!picked && shown) pick(shown);
 }
 main.onpointerdown = main.onkeydown = ({ target }) => {
-  if (target.id !== "copy") stayHere();
+  if (!target.matches("#copy, summary")) stayHere();
 };
 main.addEventListener("wheel", () => main.scrollHeight > main.clientHeight && stayHere(), { passive: true });
 document.addEventListener("selectionchange", () => {

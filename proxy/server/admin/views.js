@@ -59,7 +59,7 @@ export function row(reply, isCurrent) {
 
 export function title(reply) {
   const choice = reply.choice === null ? "" : `, choice ${reply.choice}`;
-  return [element("span", { class: "number" }, `#${reply.id} `), ...foreign((reply.model || "No model named") + choice)];
+  return [element("span", { class: "number" }, `#${reply.id} `), ...foreign((reply.model || "Unknown model") + choice)];
 }
 
 export function facts(reply) {
@@ -67,13 +67,13 @@ export function facts(reply) {
   const share = cached === undefined ? "" : `, ${number(cached)} from the cache (${Math.floor(100 * cached / prompt)}%)`;
   return pairs({
     Finish: reply.finish ?? `${reply.state}…`,
-    Dialect: reply.dialect !== "none" && reply.dialect + (reply.is_derived ? ", derived from the template" : ""),
-    Because: reply.dialect !== "none" && reply.why,
     "First token": reply.is_stream && reply.first_token !== null && seconds(reply.first_token),
     Time: seconds(reply.seconds),
     Speed: speed && `${reply.tokens.is_estimate ? "about " : ""}${number(speed)} tokens/s`,
     Written: written && `${number(written)} token${written === 1 ? "" : "s"}`,
     Prompt: prompt && `${number(prompt)} tokens${share}`,
+    Dialect: reply.dialect !== "none" && reply.dialect + (reply.is_derived ? ", derived from the template" : ""),
+    Because: reply.dialect !== "none" && reply.why,
   });
 }
 
@@ -90,7 +90,7 @@ export function request(reply) {
     "Not allowed": sent?.excluded_tools.join(", "),
     Route: sent ? ROUTES[sent.route] ?? sent.route : reply.untouched_because && "forwarded as it came",
     Constraint: sent && (CONSTRAINTS[sent.constraint] ?? sent.constraint ?? "none of ours"),
-    Changes: sent ? sent.changes.join("\n") || "none" : reply.untouched_because && "none",
+    Changes: sent ? sent.changes.join("; ") || "none" : reply.untouched_because && "none",
   });
 }
 

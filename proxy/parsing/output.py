@@ -71,6 +71,7 @@ class Output:
         self.calls_sent = 0
         self.content_is_over = False
         self.begun: set[Region] = set()
+        self._calls_broken = 0  # of those sent
         self._events: list[Event] = []
         self._options = options
         self._ids = CallIds(row, options.used_ids)
@@ -160,13 +161,14 @@ class Output:
         """Leave the live call, if there is one, as invalid JSON."""
         call, self._live = self._live, None
         if call:
+            self._calls_broken += 1
             self._flush_streamed()
             self._events.append(CallEnd(False, call.start, end))
         return call
 
     @property
     def _is_full(self) -> bool:
-        return self._options.one_call and self.calls_sent > 0
+        return self._options.one_call and self.calls_sent > self._calls_broken
 
     def _flush_streamed(self) -> None:
         if self._streamed:

@@ -226,13 +226,15 @@ def test_a_selection_survives_while_its_reply_grows(upstream, proxy, page):
 def test_a_pick_is_not_mistaken_for_a_restarted_proxys_request(upstream, proxy, start_proxy, page):
     chat(proxy)
     page.goto(proxy.admin)
-    row(page, 1).click()
-    shows(page, 1)
+    with page.expect_response(re.compile("/replies/1$")) as case:
+        row(page, 1).click()
+    case.value.body()
     proxy.stop()
     upstream.says("</think>Another")
     chat(start_proxy(upstream, "--admin-port", proxy.admin.rpartition(":")[2]))
     expect(page.locator("#notice")).to_contain_text("restarted")
     expect(page.locator("#raw")).to_contain_text("read_file")
+    assert copied_case(page)["raw"] == CALL
     row(page, 1).click()
     expect(page.locator("#raw")).to_contain_text("Another")
 
@@ -316,6 +318,15 @@ def test_invisible_and_right_to_left_text(llama, start_proxy, page):
         first, second = (page.locator(side).get_by_text(w).bounding_box() for w in ("אחד", "שתיים"))
         assert (round(first["y"]), first["x"]) < (round(second["y"]), second["x"])
     assert copied_case(page)["expected"]["tool_calls"][0]["arguments"]["path"] == "a\u200b\u202eb"
+
+
+def test_a_looping_models_one_long_line_is_shown_whole(upstream, proxy, page):
+    line = "again é😀 " * 25_000 + "end"
+    upstream.says(f"</think>{line}", "length")
+    chat(proxy)
+    page.goto(proxy.admin)
+    expect(page.locator("#notes")).to_contain_text("cut off at its token limit")
+    assert page.locator("#parsed pre").text_content() == line
 
 
 def test_what_a_user_asks_next(llama, start_proxy, page):

@@ -280,11 +280,13 @@ def test_a_copied_case_passes_the_runner(flags, upstream, start_proxy):
         return [call["name"] for call in case["expected"]["tool_calls"]]
 
     two, inside = CALL + LAGUNA.call, CALL.index("é")
+    broken = CALL.replace("<arg_value>40</arg_value>", "oops")
     erase = {"type": "function", "function": {"name": "erase"}}
     allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [erase]}}
     for text, fields, calls in (
         (two, {}, 2),
         (two, {"parallel_tool_calls": False}, 1),
+        (broken + LAGUNA.call, {"parallel_tool_calls": False}, 1),
         (CALL, {"tool_choice": "none"}, 0),
         (CALL, {"tools": [*TOOLS, erase], "tool_choice": allowed}, 0),
         (CALL, {"response_format": {"type": "json_object"}}, 1),

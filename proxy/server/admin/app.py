@@ -1,6 +1,5 @@
 """The admin port's routes."""
 
-import asyncio
 import re
 from importlib import resources
 
@@ -8,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from proxy import workers
 from proxy.jsonio import Json, dumps
 from proxy.server.admin.inspector import Inspector
 from proxy.server.admin.metrics import Metrics
@@ -49,18 +49,19 @@ class Admin:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _replies(self, request: web.Request) -> web.Response:
-        return _json(self._inspector.listing(request.query.get("q", "").strip()))
+        query = request.query.get("q", "").strip()
+        return _json(await workers.call(bool(query), self._inspector.listing, query))
 
     async def _reply(self, request: web.Request) -> web.Response:
         found = self._inspector.detail(int(request.match_info["number"]))
         if found is None:
             raise web.HTTPNotFound(text=_GONE)
         detail, case = found
-        # A case takes a whole new parse, which the page does not need at each look at a live reply.
-        if "brief" in request.query and detail["finish"] is None:
+        # A case takes a whole new parse, which the page does not need at each look.
+        if "brief" in request.query:
             case = None
         # It is sent as text, because JavaScript would round its long integers.
-        return _json(detail | {"case": await asyncio.to_thread(case.line) if case else None})
+        return _json(detail | {"case": await workers.call(True, case.line) if case else None})
 
     async def _pick(self, request: web.Request) -> web.Response:
         if not self._inspector.pick(int(request.match_info["number"])):

@@ -7,7 +7,6 @@ error with none of its text. So this module reads a reply as a client of each AP
 The bytes may be any server's, so no field is trusted to be there or to have its usual type.
 """
 
-import io
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from aiohttp import web
 
 from proxy.engines.deltas import Chunk, Usage
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
+from proxy.server.admin.kept_text import KeptText
 from proxy.wire import sse
 
 Kind = Literal["reasoning", "content", "call", "body"]  # a body is one that no API would send
@@ -37,7 +37,7 @@ class Part:
     choice: str = "0"
     id: str = ""
     name: str = ""
-    text: io.StringIO = field(default_factory=io.StringIO)
+    text: KeptText = field(default_factory=KeptText)
     opening: str = ""  # the start of the text, which is cheap to read while the rest grows
 
 
@@ -203,8 +203,8 @@ class Delivery:
         else:
             pieces = objects_in(item.get("content") or item.get("summary"))
             text = "".join(_text(piece.get("text")) for piece in pieces)
-        self._room += part.text.tell()
-        part.text, part.opening = io.StringIO(), ""
+        self._room += part.text.size
+        part.text, part.opening = KeptText(), ""
         self._write(part, text)
 
     def _part(self, key: object, kind: Kind, choice: str = "0") -> Part:
@@ -227,7 +227,7 @@ class Delivery:
         text = value if isinstance(value, str) else dumps(value).decode()
         self.has_text = True
         self.is_cut |= len(text) > self._room
-        self._room -= part.text.write(text[: self._room])
+        self._room -= part.text.add(text[: self._room])
         part.opening += text[: _MAX_NAME - len(part.opening)]
 
     def _finish(self, reason: Any, choice: str = "0") -> None:

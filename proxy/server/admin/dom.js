@@ -11,12 +11,27 @@ export const element = (tag, attributes, ...children) => ({ tag, attributes, chi
 const INVISIBLE = /((?:(?![ \t\n]|(?<=\p{Emoji})\uFE0F)[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{DI}\u2800]){1,64})/u;
 const RTL = "[\\u0590-\\u08FF\\uFB1D-\\uFDFF\\uFE70-\\uFEFC\\u{10800}-\\u{10FFF}\\u{1E800}-\\u{1EFFF}]";
 const RTL_WORDS = new RegExp(`(${RTL}+(?: +${RTL}+)*)`, "u");
+const LONG_LINE = /(?<=^|\n)([^\n]{4000})([^\n]+)/gu;
+const BOXFUL = /.{1,4000}/gsu;
 
 const codePoint = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 
-// The views of a text that we did not write. An invisible character is shown by its code. Each run
-// of right-to-left words is isolated, or the browser would swap neighbouring values as well.
+// The views of a text that we did not write. A model that loops can write one line so long that a
+// browser takes minutes to wrap it, so the rest of such a line is put in boxes that wrap apart.
 export function foreign(text) {
+  const views = [];
+  let from = 0;
+  for (const { 1: start, 2: rest, index } of text.matchAll(LONG_LINE)) {
+    const boxes = rest.match(BOXFUL).map((piece) => element("span", { class: "box" }, legible(piece)));
+    views.push(legible(text.slice(from, index + start.length)), boxes);
+    from = index + start.length + rest.length;
+  }
+  return [...views, legible(text.slice(from))].flat();
+}
+
+// An invisible character is shown by its code. Each run of right-to-left words is isolated, or the
+// browser would swap neighbouring values as well.
+function legible(text) {
   return text.split(INVISIBLE).flatMap((piece, position) => position % 2
     ? element("span", { class: "invisible", title: "Invisible in the text itself" }, Array.from(piece, codePoint).join(" "))
     : piece.split(RTL_WORDS).map((words, at) => (at % 2 ? element("bdi", { dir: "rtl" }, words) : words)),

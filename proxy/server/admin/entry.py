@@ -131,7 +131,7 @@ class Entry:
                 f"{error.get('status', '')} {error.get('message', '')}",
                 *summary["flags"],
                 *(f"{note.kind} {note.reason}" for note in self._transcript.notes),
-                *(f"{p.name} {p.text.getvalue()}" for p in self.delivery.parts(self._choice)),
+                *(f"{p.name} {p.text}" for p in self.delivery.parts(self._choice)),
                 self._transcript.raw,
             ]
             text = "\n".join(texts).casefold()
@@ -259,7 +259,7 @@ def _preview(parts: list[Part]) -> str:
 
 def _shown(part: Part) -> Json:
     fields = {"kind": part.kind, "choice": part.choice, "id": part.id, "name": part.name}
-    return fields | {"text": part.text.getvalue()}
+    return fields | {"text": str(part.text)}
 
 
 def _request_of(exchange: Exchange) -> Json | None:

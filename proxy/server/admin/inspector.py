@@ -8,6 +8,7 @@ out. An entry that the user has picked is kept as well, whichever queue it has l
 import threading
 import time
 from collections import defaultdict, deque
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count, islice
 
@@ -42,19 +43,24 @@ class Inspector:
         self._troubled_ends = 0
 
     def listing(self, query: str = "") -> Json:
+        """With a query this can take long, and may be called from a worker thread."""
         with self._lock:
             ended = [entry for entry in self._kept().values() if entry.is_over]
             under_way = list(islice(self._under_way.values(), MAX_UNDER_WAY))
-            entries = sorted(ended + under_way, key=lambda entry: -entry.number)
             troubled = sum(bool(entry.summary()["trouble"]) for entry in ended)
-            return {
-                "replies": [each.summary() for each in entries if not query or each.matches(query)],
-                "held": len(entries),
+            counts = {
+                "held": len(ended) + len(under_way),
                 "dropped": self._ends - len(ended),
                 "dropped_troubled": self._troubled_ends - troubled,
                 "unlisted": len(self._under_way) - len(under_way),
-                "started": self._started,
             }
+        replies = []
+        for entry in sorted(ended + under_way, key=lambda entry: -entry.number):
+            # The streams wait for the lock, and an entry that has ended no longer changes.
+            with nullcontext() if entry in ended else self._lock:
+                if not query or entry.matches(query):
+                    replies.append(entry.summary())
+        return {"replies": replies, **counts, "started": self._started}
 
     def detail(self, number: int) -> tuple[Json, Case | None] | None:
         with self._lock:

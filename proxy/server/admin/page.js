@@ -34,6 +34,15 @@ async function ask(path, method = "GET") {
   return response.json();
 }
 
+// This can take seconds for a long reply, so it has no time limit. That of an ended reply is kept.
+async function caseOf(reply) {
+  if (reply.case) return reply.case;
+  const full = await (await fetch(`replies/${reply.id}`)).json();
+  if (!isSame(full, reply)) throw new Error("The proxy has restarted.");
+  if (reply.finish) reply.case = full.case;
+  return full.case;
+}
+
 function pick(reply) {
   picked = reply && { id: reply.id, started: reply.started };
   isHolding = false;
@@ -61,6 +70,9 @@ async function refresh() {
     started = listing.started;
     showList(listing, replies, isOfThisProxy && wanted.id);
     showReply(reply);
+    if (picked && reply?.finish && reply.has_case) {
+      reply.fetchingCase ??= caseOf(reply).catch(() => {}); // so that it can be copied after a restart
+    }
     showNotice(listing, reply, isOfThisProxy);
     showConnection(true);
   } catch (error) {
@@ -164,7 +176,7 @@ byId("notes").onclick = ({ target }) => {
 
 byId("copy").onclick = async ({ target }) => {
   try {
-    const line = shown.case ?? (await ask(`replies/${shown.id}`))?.case;
+    const line = await caseOf(shown);
     if (line) await navigator.clipboard.writeText(`${line}\n`);
     target.textContent = line ? "Copied" : "This reply makes no case";
   } catch {

@@ -1,14 +1,20 @@
 """What the model wrote for one choice, and what the parser made of each stretch of it."""
 
-import io
 from collections import Counter
+from typing import NamedTuple
 
-from proxy.parsing.events import CallEnd, Event, Note, NoteKind, Text
+from proxy.parsing.events import CallEnd, Event, Note, NoteKind, Region, Text
 from proxy.parsing.result import regions_of
+from proxy.server.admin.kept_text import KeptText
 
 _MAX_STRETCHES = 4096
 _MAX_NOTES = 100
-_JOINED = 4096  # characters to which neighbouring pieces of text are joined
+
+
+class _Stretch(NamedTuple):
+    region: Region | None  # None is a call
+    start: int
+    end: int
 
 
 class Transcript:
@@ -19,47 +25,41 @@ class Transcript:
         self.notes: list[Note] = []
         self.note_counts: Counter[NoteKind] = Counter()
         self._room = room
-        self._raw = io.StringIO()
-        self._stretches: list[Text | CallEnd] = []
+        self._raw = KeptText()
+        self._stretches: list[_Stretch] = []
 
     @property
     def raw(self) -> str:
-        return self._raw.getvalue()
+        return str(self._raw)
 
     @property
     def regions(self) -> list[tuple[str, str]]:
-        return [(kind, text) for kind, text in regions_of(self.raw, self._stretches) if text]
+        raw = self.raw
+        events = [
+            Text(region, raw[start:end], start) if region else CallEnd(True, start, end)
+            for region, start, end in self._stretches
+        ]
+        return [(kind, text) for kind, text in regions_of(raw, events) if text]
 
     def add(self, text: str, events: list[Event]) -> None:
+        self.is_cut |= len(text) > self._room
+        self._room -= self._raw.add(text[: self._room])
         for event in events:
             if isinstance(event, Note):
                 self.note_counts[event.kind] += 1
                 if len(self.notes) < _MAX_NOTES:
                     self.notes.append(event)
-            elif isinstance(event, CallEnd) and not event.end:
-                self.has_engines_calls = True
-            elif not self.is_cut and isinstance(event, Text | CallEnd):
-                self._place(event)
-        self.is_cut |= len(text) > self._room
-        self._room -= self._raw.write(text[: self._room])
+            elif isinstance(event, Text) and event.start >= 0:
+                self._place(event.region, event.start, event.start + len(event.text))
+            elif isinstance(event, CallEnd):
+                self.has_engines_calls |= not event.end  # such a call has no place in the text
+                self._place(None, event.start, event.end)
 
-    def _place(self, event: Text | CallEnd) -> None:
+    def _place(self, region: Region | None, start: int, end: int) -> None:
         last = self._stretches[-1] if self._stretches else None
-        if isinstance(event, Text):
-            kept = self._raw.tell() + self._room - event.start
-            if event.start < 0 or kept <= 0:
-                return
-            if len(event.text) > kept:
-                event = event._replace(text=event.text[:kept])
-            if isinstance(last, Text) and _goes_on(last, event):
-                self._stretches[-1] = last._replace(text=last.text + event.text)
-                return
-        if len(self._stretches) < _MAX_STRETCHES:
-            self._stretches.append(event)
+        if last and (last.region, last.end) == (region, start):
+            self._stretches[-1] = _Stretch(region, last.start, end)
+        elif len(self._stretches) < _MAX_STRETCHES:
+            self._stretches.append(_Stretch(region, start, end))
         else:
             self.is_cut, self._room = True, 0
-
-
-def _goes_on(last: Text, text: Text) -> bool:
-    is_next = text.region == last.region and text.start == last.start + len(last.text)
-    return is_next and len(last.text) < _JOINED

@@ -17,7 +17,7 @@ const FLAGS = {
 };
 const WHOLE_REPLY_FLAGS = ["cancelled", "length", "empty", "unfinished"];
 const TONES = { failed: "bad", "bad call": "bad", warning: "warning" };
-const ROUTES = { chat: "the engine's chat route", raw: "raw: /apply-template, then /completion" };
+const ROUTES = { chat: "the engine's chat route", raw: "raw: /apply-template, then /completion", gradio: "the Gradio app's API" };
 const CONSTRAINTS = {
   "free call": "a grammar: text is free, and any call must fit an offered tool",
   "forced call": "a grammar: the model must call a tool",
@@ -72,8 +72,8 @@ export function facts(reply) {
     Speed: speed && `${reply.tokens.is_estimate ? "about " : ""}${number(speed)} tokens/s`,
     Written: written && `${number(written)} token${written === 1 ? "" : "s"}`,
     Prompt: prompt && `${number(prompt)} tokens${share}`,
-    Dialect: reply.dialect !== "none" && reply.dialect + (reply.is_derived ? ", derived from the template" : ""),
-    Because: reply.dialect !== "none" && reply.why,
+    Dialect: reply.dialect !== "none" && `${reply.dialect}: ${reply.why}`,
+    Row: reply.is_derived && "derived from the template; “chatsieve doctor” prints it",
   });
 }
 
@@ -84,7 +84,6 @@ export function request(reply) {
     API: reply.api + (reply.is_stream ? ", streamed" : ""),
     "Asked for": reply.asked_for !== reply.model && reply.asked_for,
     "No dialect": !isParsed && !reply.untouched_because && reply.why,
-    "Derived row": reply.is_derived && "“chatsieve doctor” prints it, to keep or edit in your config file",
     "Starts in": isParsed && reply.regions.length && (reply.starts_in === "think" ? "reasoning" : "content"),
     "Tools offered": sent && (sent.tools.join(", ") || "none"),
     "Not allowed": sent?.excluded_tools.join(", "),

@@ -2,12 +2,23 @@
 
 import sys
 
-from benchmarks import cached_turn, first_token, gaps, growth, load, peers, tokens, tool_loop
+from benchmarks import (
+    cached_turn,
+    constrained,
+    first_token,
+    gaps,
+    growth,
+    load,
+    peers,
+    tokens,
+    tool_loop,
+)
 
 BENCHMARKS = {
     "tokens": tokens,
     "first-token": first_token,
     "cached-turn": cached_turn,
+    "constrained": constrained,
     "gaps": gaps,
     "load": load,
     "growth": growth,

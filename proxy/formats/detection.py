@@ -2,7 +2,8 @@
 
 An engine renders `PROBES` once for each model, and `detect` takes the first of these:
 
-1. a row that reads the rendered calls back exactly, built in or else derived;
+1. a row that reads the rendered calls back exactly, built in or else derived, unless those calls
+   lack an opener that the template's instruction asks for;
 2. a built-in row that can make them out at all;
 3. a row that reads the call which the template's instruction describes;
 4. the row that the model's name matches;
@@ -69,13 +70,29 @@ class _Search:
 
     def run(self) -> Detection:
         return (
-            self._exact(self._turns, _TEMPLATE)
+            self._told_to_mark_calls()
+            or self._exact(self._turns, _TEMPLATE)
             or self._exact(self._turns.with_ids_as_names(), _TEMPLATE)
             or self._loose()
             or self._instructed()
             or self._by_name()
             or self._last_resort()
         )
+
+    def _told_to_mark_calls(self) -> Detection | None:
+        """Some templates write earlier calls bare, and yet tell the model to use an opener."""
+        turns = self._turns
+        if not turns.reply("one_call").text.lstrip().startswith(("{", "[{")):
+            return None
+        told = "".join(turns.whole("prompt").split())
+        rows = [
+            row
+            for row in self._rows
+            if row.detect and row.body[0] == "json-object" and row.bare == "never"
+            for opener in row.call_open + row.loose_open
+            if opener + ("[{" if row.call_list else "{") in told
+        ]
+        return self._one_of(rows, f"detected from {_INSTRUCTION}")
 
     def _exact(self, turns: Turns, evidence: str) -> Detection | None:
         known = fitting.built_in(self._rows, turns, self._found)

@@ -70,11 +70,14 @@ class _Layout:
         thought = grammar.through(sequels)
         if self._reasoning == "open":
             return thought
-        return f"gap {any_text(row.think_open)} {thought} | {answer}"
+        return f"{self._pause()} {any_text(row.think_open)} {thought} | {answer}"
 
     def content_opener(self) -> str:
         row = self._row
-        return f"({any_text(row.content_open)} gap)?" if row.content_open else NOTHING
+        openers = [
+            f"({any_text(each)} gap)?" for each in (row.content_open, row.content_lead) if each
+        ]
+        return " ".join(openers) or NOTHING
 
     def ending(self) -> str:
         """What a model may want to write before it stops, though it is no end token."""
@@ -92,6 +95,11 @@ class _Layout:
         call = f"{opener} {rest}"
         if row.bare != "never" and (self._is_list(format) or format.first_character):
             return f"{either([call, body])} {self.ending()}"
+        if row.has_bare_names:
+            more = "" if one_call or opener == NOTHING else f"(gap {call})*"
+            return f"{rest} {more} {self.ending()}"
+        if row.announces_calls:
+            return f"{self._announced(call, tools, one_call)} {self.ending()}"
         if row.section_open:
             return f"{self._sections(call, one_call)} {self.ending()}"
         more = "" if one_call or self._is_list(format) else f"({self._pause()} {call})*"
@@ -118,7 +126,8 @@ class _Layout:
 
     def _pause(self) -> str:
         """Blank space, and any token that the model writes between the parts of its reply."""
-        return f"gap ({any_text(self._row.drop)} gap)?" if self._row.drop else "gap"
+        tokens = self._row.drop + self._row.message_start[:1]
+        return f"gap ({any_text(tokens)} gap)?" if tokens else "gap"
 
     def _is_list(self, format: Format) -> bool:
         return self._row.call_list and format.takes_lists
@@ -147,10 +156,23 @@ class _Layout:
 
     def _bare_starts(self, lead: str, tools: Tools) -> Iterator[str]:
         for format in self._row.formats:
-            if self._is_list(format) or format.first_character:
+            if self._is_list(format) or format.first_character or self._row.has_bare_names:
                 bracket = "[" * self._is_list(format)
                 for name in tools:
                     yield from (lead + bracket + start for start in format.starts(self._row, name))
+
+    def _announced(self, call: str, tools: Tools, one_call: bool) -> str:
+        """Each call is a message of its own, which may begin with its tool's name."""
+        row, grammar = self._row, self._grammar
+        if row.section_open:
+            call = f"{any_text(row.section_open)} {self._in_section(call, one_call=True)}"
+        name = grammar.choice((name, "") for name in tools)
+        announcement = f"{any_text(row.announce_open)} {name} {any_text(row.announce_close)}"
+        message = grammar.define(f"({announcement} gap)? {call}")
+        closer = f"{any_text(row.content_close)}?" if row.content_close else ""
+        # Some templates write an empty answer before the calls.
+        empty = f"({self.content_opener()} {any_text(row.content_close)} {self._pause()})?"
+        return f"{empty} {_repeated(message, f'{closer} {self._pause()}', one_call)}"
 
     def _in_section(self, call: str, one_call: bool) -> str:
         row = self._row

@@ -26,11 +26,16 @@ from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Router
 
 _NOT_IN_THE_FILE = ("name", "formats", "router", "fallbacks")
-_AROUND_CALLS = ("think_open", "think_close", "content_open", "content_close", "stops", "drop")
+_AROUND_CALLS = (
+    *("think_open", "think_close", "content_open", "content_close"),
+    *("message_start", "stops", "drop"),
+)
 _NEEDS = {
     "think_open": ("think_close",),
     "section_open": ("section_close", "call_open"),
     "section_close": ("section_open",),
+    "announce_open": ("announces_calls",),
+    "announce_close": ("announces_calls",),
 }
 
 

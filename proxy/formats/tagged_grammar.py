@@ -63,6 +63,11 @@ class PairsGrammar:
         tags += row.call_open + row.section_open
         stems = tags_of(fields, row).stems
         self._free = raw_text(grammar, fields.value_close, stems, tags, fields.value_newline)
+        self._verbatim = []
+        if fields.verbatim_open:
+            ends = (quote + tag for quote in fields.verbatim_close for tag in fields.value_close)
+            inside = grammar.through(dict.fromkeys(ends, ""))
+            self._verbatim.append(f"{any_text(fields.verbatim_open)} {inside}")
         quote = '"' * fields.quoted_names
         keys = tuple(
             _Key(opener + quote, quote, BARE_KEY, fields.attribute_entities)
@@ -81,6 +86,9 @@ class PairsGrammar:
         if self._free in strings and not fields.type_attribute:
             others = []  # free text covers them
         opener = any_text(fields.key_close)
+        if fields.type_open:
+            kind = f"{text(fields.type_open[0])} [^<\\n]{{1,64}} {text(fields.type_close[0])}"
+            opener += f" (gap {kind})?"
         if fields.value_open:
             opener += f" gap {any_text(fields.value_open)}"
         options = [
@@ -99,7 +107,7 @@ class PairsGrammar:
         shapes = [shape for shape in shapes if "string" in shape.kinds]
         texts = list(dict.fromkeys(Text.of(shape) for shape in shapes if shape.members is None))
         if len(texts) > _MOST_SIDE_BY_SIDE or any(map(_is_free, texts)):
-            return [self._free]
+            return [self._free, *self._verbatim]
         frame = "\n" * fields.value_newline
         options = [
             compiler.string(wanted, _RawString(frame, frame + tag, tag=tag, free=self._free))

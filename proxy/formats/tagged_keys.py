@@ -31,6 +31,10 @@ class Tags:
         self.key_close = Markers(fields.key_close)
         self.value_open = Markers(fields.value_open)
         self.value_close = Markers(fields.value_close)
+        self.type_open = Markers(fields.type_open)
+        self.type_close = Markers(fields.type_close)
+        self.verbatim_open = Markers(fields.verbatim_open)
+        self.in_verbatim = Markers(fields.verbatim_close, fields.value_close)
         # What a model writes by mistake in the place of a key's opener.
         self.wrong_key_open = Markers(row.call_open, row.section_open, fields.value_open)
         closers = row.call_close + row.section_close
@@ -121,6 +125,9 @@ class Keys:
             may_double = bool(self._fields.value_open)
             is_doubled = may_double and (yield from buffer.take_after_space(tags.key_close))
             key.closers = 2 if is_doubled else 1
+        if end and (yield from buffer.take_after_space(tags.type_open)):
+            _, closer = yield from buffer.near(tags.type_close, MAX_KEY)
+            buffer.skip(closer)
         if end:
             key.opens_value = bool((yield from buffer.take_after_space(tags.value_open)))
 

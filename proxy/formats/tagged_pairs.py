@@ -60,9 +60,10 @@ class Pairs:
         self._keys.mark_as_given(key.name)
         if len(attempt.call.places) < _MOST_PLACES:
             attempt.call.places[key.name] = self._buffer.position
-        value = self._new_value(key)
+        is_verbatim = bool((yield from self._buffer.take_after_space(self._tags.verbatim_open)))
+        value = self._new_value(key, is_verbatim)
         try:
-            yield from self._value(value, key.opens_value)
+            yield from self._verbatim(value) if is_verbatim else self._value(value, key.opens_value)
         except Malformed:
             value.break_off()
             raise
@@ -76,16 +77,17 @@ class Pairs:
         if opener and not (yield from self._call_or_end_follows()):
             raise Malformed("an opener stands where the arguments belong")
 
-    def _new_value(self, key: Key) -> RawValue:
+    def _new_value(self, key: Key, is_verbatim: bool) -> RawValue:
         attempt, fields = self._attempt, self._fields
-        is_text = None
+        schema = conversion.of_key(attempt.schema, key.name)
+        # A model may also quote a list verbatim, because there is a `<` somewhere in it.
+        is_text = True if is_verbatim and (not schema or "string" in schema.kinds) else None
         if fields.type_attribute:
             pattern = rf"""\b{re.escape(fields.type_attribute)}=["']?(\w+)"""
             written = re.search(pattern, key.attributes)
             is_text = written[1] == fields.string_type if written else None
-        schema = conversion.of_key(attempt.schema, key.name)
         repair = partial(attempt.repair, at=self._buffer.position)
-        framed = fields.value_newline or not key.opens_value
+        framed = (fields.value_newline or not key.opens_value) and not is_verbatim
         return RawValue(attempt.write, schema, repair, framed, is_text)
 
     def _value(self, value: RawValue, opened: bool) -> Reading[None]:
@@ -107,6 +109,27 @@ class Pairs:
                 buffer.seek(start + len(marker))
                 nested += yield from self._opens_a_tag(tag)
             buffer.seek(start + len(marker))
+            value.add(marker)
+        raise Malformed("a value runs to the end of the reply")
+
+    def _verbatim(self, value: RawValue) -> Reading[None]:
+        """Like `_value`, for text that is quoted, and so may hold a whole call as data."""
+        attempt, buffer, tags = self._attempt, self._buffer, self._tags
+        while marker := (yield from buffer.until(tags.in_verbatim, value.add)):
+            buffer.skip(marker)
+            end = buffer.position
+            if marker in self._fields.value_close:
+                if (yield from self._last_closer(may_call_follow=False)):
+                    self._next_key = None
+                    return attempt.repair("a quoted value's closer is missing", end - len(marker))
+            elif (yield from buffer.take(tags.verbatim_open)):
+                continue  # XML writes the closer itself by dividing it between two quotes
+            elif closer := (yield from buffer.take_after_space(tags.value_close)):
+                if (yield from self._ends_at_closer(closer, is_nested=False)):
+                    return None
+            elif (yield from self._pair_ends()):
+                return attempt.repair("a value's closer is missing", end)
+            buffer.seek(end)
             value.add(marker)
         raise Malformed("a value runs to the end of the reply")
 
@@ -160,7 +183,7 @@ class Pairs:
         self._buffer.seek(start)
         return bool(closed) or (yield from self._call_or_end_follows())
 
-    def _last_closer(self) -> Reading[bool]:
+    def _last_closer(self, may_call_follow: bool = True) -> Reading[bool]:
         """Whether closers stand here that only another call or the end follows."""
         start = self._buffer.position
         closers = 0
@@ -168,7 +191,8 @@ class Pairs:
             yield from self._buffer.take_after_space(self._markers.closers)
         ):
             closers += 1
-        found = closers > 0 and (yield from self._call_or_end_follows())
+        follows = self._call_or_end_follows if may_call_follow else self._attempt.stops_naturally
+        found = closers > 0 and (yield from follows())
         self._buffer.seek(start)
         return found
 

@@ -43,6 +43,8 @@ class Dialect:
     think_close: Spellings = ()  # </plan>
     content_open: Spellings = ()  # <say>
     content_close: Spellings = ()  # </say>
+    content_lead: Spellings = ()  # a word before the answer, which is text anywhere else
+    message_start: Spellings = ()  # begins each further message, where a reply may have several
     stops: Spellings = ()  # <bye>, which counts only at the reply's end
     text_stops: tuple[str, ...] = ()  # those of `stops` that may be spelt in ordinary tokens
     drop: Spellings = ()  # tokens that mean nothing wherever they stand
@@ -58,6 +60,18 @@ class Dialect:
     bare: Literal["never", "start", "whole"] = "never"  # where a call needs no opener
     call_list: bool = False  # <call>[..., ...]</call>
     name_prefix: Spellings = ()  # "tools." in tools.read_file; numbered ids hold it too
+    announces_calls: bool = False  # a call's message begins with the tool's name: to=grep<:><call>
+    announce_open: Spellings = ()  # to=
+    announce_close: Spellings = ()  # <:>
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        return self.drop + self.message_start
+
+    @property
+    def has_bare_names(self) -> bool:
+        """Whether a reply may begin with a tool's name, and no opener or bracket before it."""
+        return self.bare != "never" and not self.takes_lists
 
     @property
     def usual_prefix(self) -> str:
@@ -95,16 +109,24 @@ class Dialect:
         """The opener that starts a reasoning budget, and the closer to force once it is spent."""
         if self.router:
             return self.router.reasoning_tags(self)
-        return (self.think_open[0], self.think_close[0]) if self.think_open else None
+        return (self._apart(self.think_open[0]), self.think_close[0]) if self.think_open else None
 
     @property
     def after_reasoning(self) -> str:
         """What the model writes to end its reasoning, up to where its answer's opener may stand."""
-        return self.router.after_reasoning(self) if self.router else "".join(self.think_close[:1])
+        if self.router:
+            return self.router.after_reasoning(self)
+        return "".join(self.think_close[:1] + self.message_start[:1])
 
     @property
     def before_content(self) -> str:
-        return self.router.before_content() if self.router else "".join(self.content_open[:1])
+        if self.router:
+            return self.router.before_content()
+        return self._apart("".join((self.content_open + self.content_lead)[:1]))
+
+    def _apart(self, opener: str) -> str:
+        """An opener that begins with a word must not run into the role before it."""
+        return f" {opener}" if self.message_start and opener[:1].isalnum() else opener
 
     @property
     def spelt_stops(self) -> tuple[str, ...]:

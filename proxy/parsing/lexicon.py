@@ -21,7 +21,7 @@ class Lexicon:
         openers = _openers(row)
         closers = row.call_close + row.section_close
         regions = row.think_open + row.think_close + row.content_open + row.content_close
-        tokens = row.stops + row.drop
+        tokens = row.stops + row.dropped
         headers = row.router.message_starts if row.router else ()
         fallback_openers = [item for form in row.fallbacks for item in _openers(form)]
         inner = [item for format in row.formats for item in format.closers]
@@ -32,7 +32,7 @@ class Lexicon:
         self.beginning_spellings = self.own_beginnings.union(fallback_openers)
         self.beginnings = Markers(self.beginning_spellings)
         # Closers that are dropped if a call follows them.
-        self.early_closers = {item for item in closers if item[0] == "<"} - {*regions, *tokens}
+        self.early_closers = {item for item in closers if "<" in item[:2]} - {*regions, *tokens}
         # Openers that show call markup to be there, whatever follows.
         self.sure_openers = set(_unless_fences(row.section_open + row.call_open))
 

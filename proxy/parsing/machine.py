@@ -8,7 +8,7 @@ docs/parsing.md states the rules that it carries out.
 
 from collections.abc import Callable
 
-from proxy.parsing.buffer import Buffer, Markers, Reading
+from proxy.parsing.buffer import Buffer, Markers, Reading, any_of
 from proxy.parsing.calls import Calls
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.format import Router
@@ -31,6 +31,7 @@ class Machine:
         self._place = Place(row, options.starts_in, buffer, output)
         self._calls = Calls(row, options, buffer, output, self._place)
         self._sought: Markers | None = None  # while it is only looking for the next marker
+        self._answer_is_open = False  # the boundary that is next follows a content opener
 
     def run(self) -> Reading[None]:
         buffer, place = self._buffer, self._place
@@ -77,7 +78,9 @@ class Machine:
     def _marker(self, marker: str) -> Reading[None]:
         """`marker` stands unread. Whatever this reads and does not emit is dropped."""
         buffer, row, place = self._buffer, self._row, self._place
-        if marker in row.stops + row.drop + row.content_close and (yield from place.reply_ends()):
+        if marker in row.stops + row.dropped + row.content_close and (
+            yield from place.reply_ends()
+        ):
             return
         if not self._calls.allowed and marker in self._markers.sure_openers:
             if not (place.is_fenced or place.quotes.at_span_start):
@@ -94,9 +97,10 @@ class Machine:
         elif marker in row.think_open and place.quotes.at_line_start:
             buffer.skip(marker)
             place.enter("think")
-        elif marker in row.think_close + row.content_open + row.content_close + row.drop:
+        elif marker in row.think_close + row.content_open + row.content_close + row.dropped:
             buffer.skip(marker)
-            ends_reasoning = place.region == "think" and marker not in row.drop
+            self._answer_is_open = marker in row.content_open
+            ends_reasoning = place.region == "think" and marker not in row.dropped
             if ends_reasoning or marker in row.content_close:
                 place.enter("content")
             elif place.region not in self._output.begun:
@@ -125,9 +129,16 @@ class Machine:
             buffer.release()
         yield from place.emit_leading_space()
         may_be_bare &= place.after_call or "content" not in begun
+        answer_is_open, self._answer_is_open = self._answer_is_open, False
+        if place.region == "content":
+            if (yield from buffer.take(any_of(row.content_lead))):
+                buffer.release()
+                may_be_bare = False
+            elif not answer_is_open and (yield from self._message_start()):
+                return
         if row.router and (yield from buffer.sees(row.router.header_starts)):
             yield from self._message(row.router)
-        elif may_be_bare and (yield from self._sees_bracket()):
+        elif may_be_bare and (yield from self._sees_bare_call()):
             yield from self._calls.read("")
         elif place.region == "content" and "content" not in begun and not self._json_mode:
             yield from self._calls.read_whole_content()
@@ -136,6 +147,31 @@ class Machine:
             yield from place.emit_leading_space()
             yield from read_json_answer(buffer, self._output)
             buffer.release()
+
+    def _message_start(self) -> Reading[bool]:
+        """Drops what begins a message. If the name of a tool and a call follow, reads them too."""
+        buffer, row = self._buffer, self._row
+        if (yield from buffer.take(any_of(row.message_start))):
+            yield from buffer.space()
+            buffer.release()
+        if not (row.announces_calls and self._calls.allowed):
+            return False
+        start = buffer.position
+        is_opened = (yield from buffer.take(any_of(row.announce_open))) or not row.announce_open
+        if is_opened and (yield from buffer.word(self._output.tools.name_chars)):
+            yield from buffer.take_after_space(any_of(row.announce_close))
+            yield from buffer.space()
+            if opener := (yield from buffer.sees(self._markers.openers)):
+                yield from self._calls.read(opener)
+                return True
+        buffer.seek(start)
+        return False
+
+    def _sees_bare_call(self) -> Reading[bool]:
+        if not self._row.has_bare_names:
+            return (yield from self._sees_bracket())
+        first = yield from self._buffer.peek()
+        return first.isalnum() or first == "_"
 
     def _sees_bracket(self) -> Reading[bool]:
         """One that could begin a bare call, and begins no marker."""

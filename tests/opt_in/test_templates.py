@@ -66,7 +66,9 @@ def test_the_templates_own_call_is_read(rendered, spell):
     reply = called[start:].partition("Wet.")[0]
     last_value = reply.index("St Ives")
     stops = [
-        at + len(stop) for stop in row.stops + row.drop if (at := reply.find(stop, last_value)) >= 0
+        at + len(stop)
+        for stop in row.stops + row.dropped
+        if (at := reply.find(stop, last_value)) >= 0
     ]
     is_closed = any(closer in reply for closer in row.think_close)
     starts_in = row.region_after(called[:start]) if is_closed else "content"

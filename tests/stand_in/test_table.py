@@ -44,6 +44,7 @@ def test_each_row_is_detected_from_its_own_call(row):
     lead = (
         "".join(row.content_close[:1] + row.router.message_open[:1]) if row.router else "\nmodel: "
     )
+    lead += row.loose_open[0] if row.has_bare_names else ""
     prompt = detection.QUESTION["content"] + lead + call + "".join(row.stops[:1]) + "\ntool: yes"
     assert (row in detection.rows_that_fit(TABLE.rows.values(), prompt, "")) == row.detect
 

@@ -28,7 +28,10 @@ def write_call(row, name, arguments):
         )
     if is_list:
         body = f"[{body}]"
-    call = first(row.call_open or row.loose_open) + body + first(row.call_close)
+    is_bare = row.bare == "start" and not row.call_open
+    call = (
+        ("" if is_bare else first(row.call_open or row.loose_open)) + body + first(row.call_close)
+    )
     return first(row.section_open) + call + first(row.section_close)
 
 
@@ -44,7 +47,9 @@ def json_object(row, name, arguments):
 
 def name_json(row, name, arguments):
     number = ":0" if row.ids == "numbered" else ""
-    head = first(row.name_prefix) + name + number + first(row.name_close)
+    head = "a1b2c3d4e" * bool(row.id_close) + first(row.id_close)
+    head += first(row.name_prefix) + name + number + first(row.name_close)
+    head += "\n" * (row.bare == "start")
     return head + first(row.args_open) + as_json(arguments) + first(row.args_close)
 
 
@@ -77,7 +82,24 @@ def literal(row, name, arguments):
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
-BODIES = {"json-object": json_object, "name-json": name_json, "tagged": tagged, "literal": literal}
+def elements(row, name, arguments):
+    def inside(value):
+        if not isinstance(value, dict | list):
+            return value if isinstance(value, str) else as_json(value)
+        pairs = value.items() if isinstance(value, dict) else [(row.item_tag, v) for v in value]
+        return "".join(f"{tag}{key}>{inside(item)}{tag}/{key}>" for key, item in pairs)
+
+    tag = row.tag_prefix[0] + "<"
+    return f'"{name}"{row.name_close[0]}{inside(arguments)}'
+
+
+BODIES = {
+    "json-object": json_object,
+    "name-json": name_json,
+    "tagged": tagged,
+    "literal": literal,
+    "elements": elements,
+}
 
 
 def markers_of(row):

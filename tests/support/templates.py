@@ -73,6 +73,23 @@ CALLS = {
         + "«/args»{% endif %}\n«/call»"
     )
     + "«/all»",
+    "id, name and JSON": "«all»"
+    + each("«call»{{ c.id }}«name»{{ c.name }}«args»{{ c.arguments|tojson }}«/call»"),
+    "quoted lines": each(
+        '<run tool="{{ c.name }}">'
+        + pairs(
+            '<with key="{{ k }}">{% if v is string and "\\n" in v %}«quote»{{ v }}«/quote»'
+            "{% else %}VALUE{% endif %}</with>"
+        )
+        + "</run>"
+    ),
+    "elements": "{% macro xml(v) %}{% if v is mapping %}"
+    "{% for k, x in v.items() %}«key»<{{ k }}>{{ xml(x) }}«key»</{{ k }}>{% endfor %}"
+    "{% elif v is string %}{{ v }}{% elif v is sequence %}"
+    "{% for x in v %}«key»<li>{{ xml(x) }}«key»</li>{% endfor %}"
+    "{% else %}{{ v|tojson }}{% endif %}{% endmacro %}«key»<calls>\n"
+    + each('«key»<run tool="{{ c.name }}">{{ xml(c.arguments) }}«key»</run>\n')
+    + "«key»</calls>",
     "python": "«all»["
     + each("{{ c.name }}(" + literals("{{ k }}={{ v|tojson }}") + ")", ", ")
     + "]«/all»",
@@ -111,6 +128,16 @@ CHANNELS = """\
 {{- c.arguments|tojson }}{% if loop.last %}«run»{% else %}«over»{% endif %}
 {%- else %}«turn»assistant«on»reply«says»{{ m.content }}«over»{% endfor %}
 {%- endif %}{% endfor %}«turn»assistant"""
+
+# A reply of several messages, where a call's message begins with the tool's name.
+MESSAGES = """\
+{% for m in messages %}
+{%- if m.role != "assistant" %}«turn»{{ m.role }}«says»{{ m.content }}«bye»{% else %}
+{%- if m.reasoning_content %}«turn»assistant for=me«says»{{ m.reasoning_content }}«over»{% endif %}
+{%- for c in m.tool_calls %}«turn»assistant for={{ c.name }}«says»«call»OBJECT«/call»
+{%- if loop.last %}«bye»{% else %}«over»{% endif %}
+{%- else %}«turn»assistant for=you«says»{{ m.content }}«bye»{% endfor %}
+{%- endif %}{% endfor %}«turn»assistant""".replace("OBJECT", OBJECT)
 
 
 def xml(word):

@@ -80,6 +80,30 @@ def test_headers_that_route_messages_are_derived(spell):
     assert read(row, templates.spelled("«on»reply«says»Sunny.", spell)) == (None, "Sunny.", [])
 
 
+@settings(max_examples=15, phases=[Phase.generate])
+@given(spellings().filter(lambda spell: "<|go|>" not in spell("on")))
+def test_messages_that_announce_their_calls_are_derived(spell):
+    row = detect(templates.spelled(templates.MESSAGES, spell), spell("bye")).row
+    call = '«over»«turn»assistant for=clock«says»«call»{"name": "clock", "arguments": {}}«/call»'
+    text = f" for=me«says»Hm.«over»«turn»assistant for=you«says»So.{call}{call}«bye»"
+    assert read(row, templates.spelled(text, spell)) == ("Hm.", "So.", [("clock", {})] * 2)
+
+
+def test_a_prompt_that_writes_the_first_opener():
+    calls = each("=>{{ c.name }}\n{{ c.arguments|tojson }}")
+    lead = "{% if m.content %}=>everyone\n{% endif %}"
+    source = template(calls).replace('"assistant" %}', '"assistant" %}' + lead) + "=>"
+    row = detect(source).row
+    assert read(row, "clock\n{}=>clock\n{}<bye>") == (None, None, [("clock", {})] * 2)
+    assert read(row, "everyone\nx => everyone\nelse") == (None, "x => everyone\nelse", [])
+
+
+def test_an_opener_that_only_the_instruction_shows():
+    told = '{% raw %}Write functools[{"name": NAME, "arguments": {}}] to call.{% endraw %}'
+    assert detect(template(each(OBJECT, ","), instruction=told)).row.name == "phi4-mini"
+    assert detect(template(each(OBJECT, ","))).row.bare == "start"
+
+
 def test_a_template_that_refuses_two_calls_or_long_ids():
     fussy = '{% if calls[1] or calls[0].id|length != 9 %}{{ raise_exception("no") }}{% endif %}'
     row = detect(template(fussy + CALLS["object"])).row

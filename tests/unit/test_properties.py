@@ -87,7 +87,7 @@ def test_text_without_markup_only_loses_its_outer_space(row, text, options):
 def values(row):
     """Values that the format can tell apart: raw text cannot hold the tags that would end it."""
     ends = flat(row).value_close + flat(row).key_open + flat(row).raw_quote
-    ends += flat(row).loose_value_close
+    ends += flat(row).loose_value_close + flat(row).tag_prefix + flat(row).verbatim_open
     pieces = st.sampled_from(markers_of(row) + SCRAPS) | st.text(max_size=5)
     texts = st.lists(pieces, max_size=8).map("".join)
     texts = texts.filter(lambda text: not any(end in text for end in ends))
@@ -102,15 +102,23 @@ def values(row):
 KEYS = st.sampled_from(["path", "new_text", "dry-run", "name", "arguments", "n2"])
 
 
+def schema_of(value, is_deep):
+    schema = {"type": "null" if value is None else TYPES.get(type(value), "object")}
+    if is_deep and isinstance(value, list):
+        schema["prefixItems"] = [schema_of(item, True) for item in value]
+    if is_deep and isinstance(value, dict):
+        schema["properties"] = {key: schema_of(item, True) for key, item in value.items()}
+    return schema
+
+
 @each_row
 @settings(max_examples=40)
 @given(st.data(), st.booleans())
 def test_round_trip(row, data, stream_arguments):
     arguments = data.draw(st.dictionaries(KEYS, values(row), max_size=4))
-    properties = {
-        key: {"type": "null" if value is None else TYPES.get(type(value), "object")}
-        for key, value in arguments.items()
-    }
+    # Elements write no type at any depth, so only a whole schema can give them back.
+    is_deep = row.body[0] == "elements"
+    properties = {key: schema_of(value, is_deep) for key, value in arguments.items()}
     raw = write_call(row, "fs.write-file", arguments)
     reasoning, content, calls = parse(
         row.name,

@@ -29,6 +29,7 @@ TICKET = {
     "required": ["urgency", "seats"],
 }
 TOOLS = {"file": TICKET, "now": {"type": "object", "properties": {}}}
+NO_SURE_OPENER = ("phi4-mini", "functionary-v3.2")  # there, an unknown name is ordinary text
 LEAST = {"urgency": "P1", "seats": 2}
 GOOD = [
     LEAST,
@@ -71,7 +72,7 @@ def test_only_calls_that_fit_are_allowed(row):
         assert matcher.allows(call(row.name, {}, "now"))
         assert matcher.most_stacks < 40
     assert not forced.allows(call(row.name, tool="other"))
-    assert free(row.name).allows(call(row.name, tool="other")) == (row.name == "phi4-mini")
+    assert free(row.name).allows(call(row.name, tool="other")) == (row.name in NO_SURE_OPENER)
 
 
 @each_row
@@ -209,7 +210,7 @@ def test_names_stay_text(row):
     for make in (ReplyGrammar.free, ReplyGrammar.forcing):
         grammar = make(ReplyGrammar(row, "optional"), tools, False)
         assert grammar.count("\nroot ::=") == 0
-        assert not Matcher(grammar).allows(call(row.name, {}, "x")) or row.name == "phi4-mini"
+        assert not Matcher(grammar).allows(call(row.name, {}, "x")) or row.name in NO_SURE_OPENER
 
 
 @pytest.mark.parametrize("name", ["hermes", "qwen-xml", "gemma4", "kimi-k2", "harmony"])

@@ -2,9 +2,10 @@
 
     read_file<args>{"path": "a.py"}
 
-Some models write the call's id too, as a number after the name or behind a marker of its own.
+Some models write the call's id too: before the name, as a number after it, or behind a marker.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from proxy.formats.json_arguments import JsonArguments
@@ -15,22 +16,39 @@ from proxy.parsing.format import Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import any_text, text
 
+_ID = r"[a-zA-Z0-9_\u002d]{1,48}"
+
 
 @dataclass(frozen=True)
 class NameJson(JsonArguments):
     name = "name-json"
 
+    id_close: Spellings = ()  # <name> in a1b2c3d4e<name>read_file<args>{}
     name_close: Spellings = ()  # </name> in read_file</name>{}
     name_tail: Spellings = ()  # <id> in read_file<id>a1b2c3d4e<args>{}
 
     def read(self, attempt: Attempt) -> Reading[None]:
         buffer = attempt.buffer
+        if self.id_close:
+            yield from self._skip_id(attempt)
         yield from attempt.read_name()
         yield from buffer.take_after_space(any_of(self.name_close))
         if (yield from buffer.take_after_space(any_of(self.name_tail))):
             yield from buffer.word(attempt.name_chars)
         yield from self.read_arguments(attempt)
         attempt.end_call()
+
+    def _skip_id(self, attempt: Attempt) -> Reading[None]:
+        buffer, start = attempt.buffer, attempt.buffer.position
+        yield from buffer.word(attempt.name_chars)
+        if (yield from buffer.take_after_space(any_of(self.id_close))):
+            attempt.header_end = buffer.position
+        else:
+            buffer.seek(start)
+            attempt.repair("the call's id is missing")
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        return [f"{row.usual_prefix}{name}\n{{"] if row.has_bare_names else []
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         tail = '":" [0-9]{1,6} ' if row.ids == "numbered" else ""
@@ -43,4 +61,5 @@ class NameJson(JsonArguments):
             for name, parameters in tools.items()
         )
         closer = f" gap {text(self.args_close[0])}" if self.args_close else ""
-        return f"{text(row.usual_prefix)} {call}{closer}"
+        lead = f"{_ID} {text(self.id_close[0])} " if self.id_close else ""
+        return f"{lead}{text(row.usual_prefix)} {call}{closer}"

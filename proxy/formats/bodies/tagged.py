@@ -41,6 +41,10 @@ class Tagged(JsonArguments):
     attribute_entities: bool = False  # &quot; and &amp; in a name stand for " and &
     type_attribute: str = ""  # type in type="text"
     string_type: str = ""  # text in the same
+    type_open: Spellings = ()  # <type> in <key>path</key><type>string</type>, which is passed over
+    type_close: Spellings = ()  # </type>
+    verbatim_open: Spellings = ()  # <q> in <value><q>a < b</q></value>, as XML's CDATA is used
+    verbatim_close: Spellings = ()  # </q>
 
     @property
     def closers(self) -> tuple[str, ...]:
@@ -49,6 +53,10 @@ class Tagged(JsonArguments):
     def further_needs(self) -> Iterator[tuple[str, str]]:
         if self.type_attribute:
             yield "type_attribute", "string_type"
+        if self.type_open:
+            yield "type_open", "type_close"
+        if self.verbatim_open:
+            yield "verbatim_open", "verbatim_close"
 
     def read(self, attempt: Attempt) -> Reading[None]:
         yield from self._read_name(attempt)

@@ -9,12 +9,12 @@ before the first call and after the last is the section around them all:
 import re
 from collections.abc import Iterator
 
-from proxy.formats.derivation import markers, regions, shapes
+from proxy.formats.derivation import markers, messages, regions, shapes
 from proxy.formats.derivation.shapes import Shape
 from proxy.formats.derivation.turns import Turns
 from proxy.jsonio import Json
 
-_REGION_FIELDS = ("think_open", "think_close", "content_open", "content_close")
+_REGION_FIELDS = ("think_open", "think_close", "content_open", "content_close", "message_start")
 _NAME_PREFIX = re.compile(r"(?<=[^\w\s])\w+[.:]$")
 
 
@@ -28,7 +28,13 @@ def find(turns: Turns, found: Json) -> Iterator[Json]:
     one, two, nested = (texts.get(probe, "") for probe in ("one_call", "two_calls", "nested_call"))
     for shape in shapes.find(one, nested):
         head, tail = one[: shape.start].strip(), one[shape.end :]
-        fields = shape.fields | _frame(head, _between(shape, two), tail, found["stops"])
+        fields, between = dict(shape.fields), _between(shape, two)
+        if "message_start" in found:
+            announced, head, rest = messages.without_announcement(head, between or "", tail, found)
+            fields, between = fields | announced, between and rest
+        fields |= _frame(head, between, tail, found["stops"])
+        if not head and between and turns["prompt"].rstrip().endswith(between):
+            fields["loose_open"] = [between]  # the prompt has written the first call's opener
         if turns.was_refused("long_id") and not turns.was_refused("one_call"):
             fields["ids"] = "nine"
         yield _finished(fields)

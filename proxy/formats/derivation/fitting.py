@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from proxy.formats.derivation import calls, headers, readback, shapes
+from proxy.formats.derivation import calls, headers, markers, readback, shapes
 from proxy.formats.derivation.readback import Fit
 from proxy.formats.derivation.turns import Turns
 from proxy.formats.rows import BadRow, build, fields_of, read_fields
@@ -18,6 +18,7 @@ _FORCED = (
     *("section_close", "call_open", "call_close", "name_prefix", "name_close", "args_open"),
     *("args_close", "key_open", "key_close", "value_open", "value_close"),
 )
+_ABOUT_REASONING = ("think_", "starts_", "message_start")
 
 
 class Candidate(NamedTuple):
@@ -40,7 +41,7 @@ def built_in(rows: Iterable[Dialect], turns: Turns, found: Json) -> Iterator[Can
 def derived(turns: Turns, found: Json) -> Iterator[Candidate]:
     """The new rows that read the template's calls exactly."""
     guesses = [*headers.find(turns), *(found | fields for fields in calls.find(turns, found))]
-    for fields in guesses:
+    for fields in filter(markers.are_short, guesses):
         row = _row(DERIVED, _without_blanks(fields))
         if row and (fit := readback.fit(row, turns)):
             yield Candidate(row, fit, True)
@@ -54,7 +55,7 @@ def completed(row: Dialect, turns: Turns, found: Json) -> Dialect:
     if not set(found.get("think_close", ())) <= set(row.think_close):
         # The row's guesses at where a reply begins were about other markers.
         more |= {"think_models": [], "content_models": [], "think_switches": []}
-        more |= {key: found[key] for key in found if key.startswith(("think_", "starts_"))}
+        more |= {key: found[key] for key in found if key.startswith(_ABOUT_REASONING)}
     elif found.get("starts_in") == "think" and row.region_after(turns["prompt"]) != "think":
         more["think_open"] = [*found["think_open"], *row.think_open]
     if "content_open" in found and not readback.reads_answers(_changed(row, more), turns):
@@ -68,7 +69,7 @@ def with_stops(row: Dialect, turns: Turns, found: Json) -> Dialect:
         stops = [turns.eos_token]
     else:
         stops = [*found["stops"], readback.stop_after_calls(row, turns)]
-    known = ("", *row.stops, *row.content_close, *row.drop)
+    known = ("", *row.stops, *row.content_close, *row.dropped)
     more = [stop for stop in dict.fromkeys(stops) if stop not in known]
     return _changed(row, {"stops": [*row.stops, *more]})
 
@@ -79,7 +80,7 @@ def in_template_order(row: Dialect, turns: Turns) -> Dialect:
     written = "".join(turns[probe] for probe in ("reasoned_call", "one_call", "answer", "prompt"))
 
     def is_unseen(spelling: str) -> tuple[bool, bool]:
-        return spelling.strip() not in written, spelling.strip() not in turns.source
+        return spelling.strip() not in written, spelling.strip() not in written + turns.source
 
     fields = fields_of(row)
     more: Json = {key: sorted(fields[key], key=is_unseen) for key in _FORCED if key in fields}

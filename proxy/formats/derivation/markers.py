@@ -8,6 +8,10 @@ A word that touches a token belongs with it, so `<begin>plan<sep><next>` is two 
 import re
 from itertools import pairwise
 
+from proxy.jsonio import Json
+
+LONGEST = 200  # anything longer is an instruction, and searching for it would be slow
+
 _TOKEN = re.compile(
     r"""<{1,3}[^<>\n]{1,80}>{1,3}
     | \[{1,2}[^\[\]{}<>()"'\n,]{1,80}\]{1,2}
@@ -19,6 +23,12 @@ _BETWEEN_TAGS = re.compile(r">(?=<)")  # also of tags that a name or a key has c
 _SPACE = re.compile(r"\s+")
 _PRINTED = re.compile(r"\S")
 _WORD = re.compile(r"\w")
+
+
+def are_short(fields: Json) -> bool:
+    """Whether all that a guess takes for markers could be."""
+    lists = (value for value in fields.values() if isinstance(value, list))
+    return all(len(marker) <= LONGEST for spellings in lists for marker in spellings)
 
 
 def is_token(text: str) -> bool:

@@ -25,12 +25,12 @@ ASKED_AGAIN = "And what now?"
 # Keys are in alphabetical order, as some templates sort them.
 # The edges of the first value tell a row that frames values with newlines from one that does not.
 FIRST_KEY, EDGE, SECOND_KEY, WORD = "qlines", "edge", "qword", "sieve"
-NUMBER_KEY, NUMBER, LEAF = "qcount", 7391, "oak"
+NUMBER_KEY, NUMBER, FIRST_ITEM, LEAF = "qcount", 7391, "ash", "oak"
 PLAIN = Call("probe0001", "callid001", {FIRST_KEY: f"\n{EDGE}\n", SECOND_KEY: WORD})
 NESTED = Call(
     "probe0002",
     "callid002",
-    {NUMBER_KEY: NUMBER, "qitems": ["ash", "elm"], "qtree": {"qleaf": LEAF, "qripe": True}},
+    {NUMBER_KEY: NUMBER, "qitems": [FIRST_ITEM, "elm"], "qtree": {"qleaf": LEAF, "qripe": True}},
 )
 EMPTY = Call("probe0003", "callid003", {})
 

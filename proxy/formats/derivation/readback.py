@@ -48,7 +48,7 @@ def stop_after_calls(row: Dialect, turns: Turns) -> str:
     """The token with which the template ends a turn of calls, or ""."""
     reading = _read_calls(row, turns.reply("one_call"), turns)
     rest = markers.without_leading(reading.rest, list(row.content_close)) if reading else ""
-    return "" if rest.startswith(row.stops + row.drop) else regions.stop_in(markers.first(rest))
+    return "" if rest.startswith(row.stops + row.dropped) else regions.stop_in(markers.first(rest))
 
 
 def reads_answers(row: Dialect, turns: Turns) -> bool:

@@ -8,7 +8,7 @@ and with reasoning off, in an empty block. The last evidence is the template's o
 import re
 from collections.abc import Iterable, Iterator
 
-from proxy.formats.derivation import markers, probes
+from proxy.formats.derivation import markers, messages, probes
 from proxy.formats.derivation.turns import Turns
 from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
@@ -21,18 +21,23 @@ _MOST_ENDING_MARKERS = 3
 
 
 def find(turns: Turns, known_rows: Iterable[Dialect]) -> Json:
-    fields: Json = {}
+    if (fields := messages.find(turns)) and markers.are_short(fields):
+        return fields | {"stops": _stops(turns, fields["content_close"])}
     known = [
         (opener, closer)
         for row in known_rows
-        if not row.routes_by_header
+        if not (row.routes_by_header or row.message_start)  # their closers end any message
         for opener, closer in zip(row.think_open, row.think_close, strict=False)
     ]
-    guesses = (pair for pair in _reasoning_pairs(turns, known) if all(pair) and pair[0] != pair[1])
-    if pair := next(guesses, None):
+    fields = {}
+    if pair := next(filter(_could_be_markers, _reasoning_pairs(turns, known)), None):
         fields = {"think_open": [pair[0]], "think_close": [pair[1]]} | _start(turns, pair[0])
     fields |= _content(turns, list(pair or ()))
     return fields | {"stops": _stops(turns, fields.get("content_close", []))}
+
+
+def _could_be_markers(pair: Pair) -> bool:
+    return pair[0] != pair[1] and all(0 < len(marker) <= markers.LONGEST for marker in pair)
 
 
 def _reasoning_pairs(turns: Turns, known: list[Pair]) -> Iterator[Pair]:
@@ -96,9 +101,12 @@ def _start(turns: Turns, opener: str) -> Json:
 def _content(turns: Turns, reasoning: list[str]) -> Json:
     lead, answer, _ = turns.reply("answer").text.partition(probes.ANSWER)
     opener = markers.without_leading(lead, reasoning).strip()
-    # A marker is dropped wherever it stands, which an ordinary word must not be.
-    if not (answer and opener) or markers.looks_like_prose(opener) or not markers.tokens(opener):
+    if not (answer and 0 < len(opener) <= markers.LONGEST):
         return {}
+    # A marker is dropped wherever it stands, which an ordinary word must not be.
+    if markers.looks_like_prose(opener) or not markers.tokens(opener):
+        is_own_line = lead.lstrip() == f"{opener}\n"
+        return {"content_lead": [f"{opener}\n"]} if is_own_line else {}
     closer = markers.first(turns.ending)
     is_closer = closer and closer != turns.eos_token
     return {"content_open": [opener], "content_close": [closer] if is_closer else []}
@@ -120,7 +128,11 @@ def stop_in(marker: str) -> str:
         return tokens[0]
     if len(tokens) > 1 and "user" in marker:  # the header of the next message
         return ""
-    return "" if markers.looks_like_prose(marker) or len(marker) < 3 else marker
+    return (
+        ""
+        if markers.looks_like_prose(marker) or not 3 <= len(marker) <= markers.LONGEST
+        else marker
+    )
 
 
 def _lead(turns: Turns, probe: str) -> str:

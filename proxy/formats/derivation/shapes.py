@@ -11,6 +11,7 @@ from typing import NamedTuple
 from proxy.formats.derivation import markers
 from proxy.formats.derivation.probes import (
     EDGE,
+    FIRST_ITEM,
     FIRST_KEY,
     NESTED,
     NUMBER,
@@ -38,7 +39,8 @@ def find(text: str, nested_text: str) -> Iterator[Shape]:
     """The bodies that the call in `text` may have. `nested_text` holds the nested call."""
     if PLAIN.name in text and FIRST_KEY in text:
         finders: list[Callable[[str], Shape | None]] = [_json_object, _name_json, _literal]
-        shapes = [*(finder(text) for finder in finders), _tagged(text, nested_text)]
+        shapes = [finder(text) for finder in finders]
+        shapes.append(_elements(text, nested_text) or _tagged(text, nested_text))
         yield from filter(None, shapes)
 
 
@@ -76,6 +78,9 @@ def _name_json(text: str) -> Shape | None:
         return None
     fields: Json = {"body": ["name-json"]}
     between = text[start + len(PLAIN.name) : arguments.start()]
+    _, has_id_first, id_close = text[:start].rpartition(PLAIN.id)
+    if has_id_first and len(markers.split(id_close)) == 1:
+        fields["id_close"], start = [id_close.strip()], start - len(PLAIN.id + id_close)
     if number := re.match(r":\d+", between):
         fields["ids"], between = "numbered", between[number.end() :]
     if PLAIN.id in between:
@@ -98,6 +103,25 @@ def _literal(text: str) -> Shape | None:
     return Shape(fields, call.start(), closing(text, call.start(1)))
 
 
+def _elements(text: str, nested_text: str) -> Shape | None:
+    prefix, closer, _ = text.partition(WORD)[2].partition(f"</{SECOND_KEY}>")
+    before, opener, _ = text.partition(f"{prefix}<{FIRST_KEY}>")
+    start = before.rfind(PLAIN.name)
+    if not (prefix.strip() and closer and opener) or start < 0:
+        return None
+    name_close = before[start + len(PLAIN.name) :].strip()
+    is_quoted = name_close.startswith('"')
+    fields: Json = {
+        "body": ["elements"],
+        "name_close": [name_close.removeprefix('"')],
+        "quoted_names": is_quoted,
+        "tag_prefix": [prefix],
+    }
+    if item := re.search(rf"<([^<>]{{1,40}})>{FIRST_ITEM}", nested_text):
+        fields["item_tag"] = item[1]
+    return Shape(fields, start - is_quoted, text.find(closer) + len(closer))
+
+
 def _tagged(text: str, nested_text: str) -> Shape | None:
     start = text.rfind(PLAIN.name, 0, text.find(FIRST_KEY))
     if start < 0 or WORD not in text:
@@ -108,6 +132,12 @@ def _tagged(text: str, nested_text: str) -> Shape | None:
     fields: Json = {"body": ["tagged"]}
     fields["value_newline"] = after_key.endswith("\n") and after_value.startswith("\n")
     between_pairs = _between(text, EDGE, SECOND_KEY).strip()
+    # The first value has line breaks, for which a template may quote it.
+    before_edge = _between(text, FIRST_KEY, EDGE)
+    if before_edge.startswith(after_key) and (quote := before_edge.removeprefix(after_key).strip()):
+        unquote = between_pairs.partition(markers.first(after_value) or "<")[0]
+        fields |= {"verbatim_open": [quote], "verbatim_close": [unquote]}
+        between_pairs = between_pairs.removeprefix(unquote)
     key_open, value_close = markers.around_items(after_name, between_pairs, after_value.lstrip())
     name_close = after_name.rstrip().removesuffix(key_open)
     if all(item.startswith('"') for item in (name_close, after_key)):
@@ -136,8 +166,10 @@ def _tagged(text: str, nested_text: str) -> Shape | None:
 def second_start(shape: Shape, text: str) -> int:
     """Where the second call's body begins in the turn with two calls."""
     name_at = text.rfind(NESTED.name, 0, text.find(NUMBER_KEY))
+    if "id_close" in shape.fields:
+        return text.rfind(NESTED.id, 0, name_at)
     if shape.fields["body"] != ["json-object"]:
-        return name_at - ("quoted_names" in shape.fields)
+        return name_at - bool(shape.fields.get("quoted_names"))
     return text.find("{", shape.end)
 
 

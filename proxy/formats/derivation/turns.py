@@ -111,7 +111,7 @@ class Turns:
     def with_turn(self, probe: str, text: str) -> "Turns":
         """As if the template had answered `probe` with `text`, and rendered no other call."""
         header = self.reply("answer").prompt
-        made_up = f"{probes.ASKED}{header}{text}{self.ending}"
+        made_up = f"{probes.ASKED}{header}\n{text}{self.ending}"
         kept = {name: item for name, item in self._renderings.items() if name not in _CALLS}
         return Turns(kept | {probe: made_up}, self.source, self.eos_token)
 

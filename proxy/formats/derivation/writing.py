@@ -58,6 +58,11 @@ def _body(row: Dialect, function: Json, position: int) -> str:
     fields = fields_of(row)
     if row.body[0] == "json-object":
         return _json_object(fields, name, arguments)
+    if row.body[0] == "elements":
+        quote = '"' if fields.get("quoted_names") else ""
+        return f"{quote}{name}{quote}{_marker(fields, 'name_close')}{_elements(fields, arguments)}"
+    if id_close := _marker(fields, "id_close"):
+        name = f"call{position}{id_close}{name}"
     name = row.usual_prefix + name + (f":{position}" if row.ids == "numbered" else "")
     if row.body[0] == "literal":
         opener, closer = fields.get("brackets", "()")
@@ -88,6 +93,16 @@ def _tagged(fields: Json, name: str, arguments: Json) -> str:
         text = value if isinstance(value, str) else _json(value)
         lines.append(f"{tag}{frame}{text}{frame}{_marker(fields, 'value_close')}")
     return "\n".join([*lines, ""])
+
+
+def _elements(fields: Json, value: Any) -> str:
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else _json(value)
+    prefix, item_tag = _marker(fields, "tag_prefix"), fields.get("item_tag", "item")
+    children = value.items() if isinstance(value, dict) else [(item_tag, item) for item in value]
+    return "".join(
+        f"{prefix}<{key}>{_elements(fields, child)}{prefix}</{key}>" for key, child in children
+    )
 
 
 def _pairs(fields: Json, values: Json, assign: str) -> str:

@@ -35,6 +35,12 @@ class Layout:
     keys: tuple[Quoting, ...]
     value: Callable[[Document, Shapes], str]
     separator: str
+    # What follows a value, for a format that repeats its key. None stands for any other key.
+    ending: Callable[[str | None], str] | None = None
+
+    def after_key(self, key: str | None, document: Document, shapes: Shapes) -> str:
+        value = self.value(document, shapes)
+        return f"{value} {self.ending(key)}" if self.ending else value
 
 
 class _OtherKey(NamedTuple):
@@ -136,7 +142,7 @@ class Members:
         if values:
             for numbers, shapes in branches(self._document, values, self._budget).items():
                 effect = tuple((n, self._alternatives[n].role(key) or Role()) for n in numbers)
-                yield effect, self._layout.value(self._document, shapes)
+                yield effect, self._layout.after_key(key, self._document, shapes)
 
     def _takes_others(self, keys: Keys) -> bool:
         return keys.is_open and not any(

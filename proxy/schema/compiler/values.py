@@ -57,15 +57,15 @@ class Compiler:
         """The rule for a whole value."""
         schema = read_schema(given, self._budget)
         name = self.rule(schema.document, schema.shapes)
-        self._write_waiting()
+        self.write_waiting()
         return name
 
     def arguments(self, parameters: Any, layout: Layout | None = None) -> str:
         """The rule for a call's arguments, without brackets. `layout` is for the top level."""
         schema, layout = read_schema(parameters, self._budget), layout or self._layout
-        shapes = self._containers(schema.document, schema.shapes, "object")
-        rule = self._members(schema.document, shapes, layout, is_call=True)
-        self._write_waiting()
+        shapes = self.containers(schema.document, schema.shapes, "object")
+        rule = self.members(schema.document, shapes, layout, is_call=True)
+        self.write_waiting()
         return rule or self._any_members(schema.document, layout)
 
     def call_object(self, parameters: Any) -> str:
@@ -104,7 +104,7 @@ class Compiler:
         self._budget.spend(sum(len(repr(member)) for _, member in listed) // 4)
         return [member for shape, member in listed if validator.fits_shape(shape, member)]
 
-    def _write_waiting(self) -> None:
+    def write_waiting(self) -> None:
         while self._waiting:
             name, document, shapes = self._waiting.popleft()
             options = []
@@ -119,12 +119,12 @@ class Compiler:
         unlisted = [shape for shape in shapes if shape.members is None]
         kinds = frozenset().union(*(shape.kinds for shape in unlisted))
         yield from self._scalars.options(kinds, unlisted, scalars)
-        yield from self._arrays.options(document, self._containers(document, shapes, "array"))
-        objects = self._containers(document, shapes, "object")
-        if members := self._members(document, objects, self._layout, is_call=False):
+        yield from self._arrays.options(document, self.containers(document, shapes, "array"))
+        objects = self.containers(document, shapes, "object")
+        if members := self.members(document, objects, self._layout, is_call=False):
             yield self._braced(members)
 
-    def _containers(self, document: Document, shapes: Shapes, kind: str) -> Shapes:
+    def containers(self, document: Document, shapes: Shapes, kind: str) -> Shapes:
         """The shapes of this kind. A member of an enum becomes a shape that only it fits."""
         found = [shape for shape in shapes if kind in shape.kinds]
         with suppress(TooComplex, RecursionError):
@@ -133,9 +133,10 @@ class Compiler:
             return [shape for shape in found if shape.members is None] + spelt_out
         return [ANYTHING]
 
-    def _members(
-        self, document: Document, shapes: Shapes, layout: Layout, is_call: bool
+    def members(
+        self, document: Document, shapes: Shapes, layout: Layout, is_call: bool = False
     ) -> str | None:
+        """The rule for an object's members, without brackets. None if no object fits."""
         if not shapes:
             return None
         for most_remembered in _REMEMBERED_KEYS:
@@ -149,7 +150,7 @@ class Compiler:
 
     def _any_members(self, document: Document, layout: Layout) -> str:
         key = either(self._strings.any_key(quoting) for quoting in layout.keys)
-        member = self._grammar.define(f"{key} {layout.value(document, [ANYTHING])}")
+        member = self._grammar.define(f"{key} {layout.after_key(None, document, [ANYTHING])}")
         return self._grammar.define(f"{member} ({layout.separator} {member})* | {NOTHING}")
 
     def _after_key(self, document: Document, shapes: Shapes) -> str:

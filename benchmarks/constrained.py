@@ -34,9 +34,14 @@ def total(path, column="amount"):
 '''
 ARGUMENTS = {"file_path": "src/report/totals.py", "content": CODE}
 _PAIRS = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in ARGUMENTS.items())
+# llama-server's own parser for these tags needs ChatML's turn header, and markers that are tokens.
+_CHATML = QWEN_XML.template.replace("'@assistant:", "'<|im_start|>assistant")
 CALLS = {
     "JSON calls": (HERMES, json.dumps({"name": "Write", "arguments": ARGUMENTS})),
-    "tagged calls": (QWEN_XML, f"<function=Write>\n{_PAIRS}</function>"),
+    "tagged calls": (
+        QWEN_XML._replace(template=_CHATML, control=True),
+        f"<function=Write>\n{_PAIRS}</function>",
+    ),
 }
 REQUEST = {
     "tools": TOOLS,

@@ -14,7 +14,7 @@ from proxy.parsing.dialect import Dialect
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.compiler.objects import Layout
 from proxy.schema.compiler.strings import Text
-from proxy.schema.compiler.syntax import BARE_KEY, JSON, Quoting, Syntax
+from proxy.schema.compiler.syntax import BARE_KEY, JsonQuoting, Quoting, Syntax
 from proxy.schema.document import Document, Shapes
 from proxy.schema.gbnf import Grammar, any_text, either, text
 from proxy.schema.kinds import ALL_KINDS
@@ -22,8 +22,9 @@ from proxy.schema.kinds import ALL_KINDS
 if TYPE_CHECKING:
     from proxy.formats.bodies.tagged import Tagged
 
-# Templates print a value with Python's `str`, so models have learnt True and None too.
-_SYNTAX = Syntax(JSON.strings, JSON.keys, has_python_words=True)
+# Templates print a value with Python's `str`, so models have learnt True and ['a'] too.
+_QUOTES = (JsonQuoting(), JsonQuoting("'", "'"))
+_SYNTAX = Syntax(_QUOTES, _QUOTES, has_python_words=True)
 _NOT_TEXT = ALL_KINDS - {"string"}
 _LONGEST_COUNTED = 100  # each further character needs a state for each one of the closer
 _MOST_SIDE_BY_SIDE = 8

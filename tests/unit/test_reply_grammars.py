@@ -237,3 +237,39 @@ def test_many_tools_are_all_held_at_little_cost_to_the_engine(name):
 def test_an_answer_has_its_keys_in_order_after_any_reasoning(name, reasoning, text, is_allowed):
     grammar = ReplyGrammar(TABLE.named(name), reasoning).forcing({}, False, TICKET)
     assert Matcher(grammar).allows(text) == is_allowed
+
+
+@pytest.mark.parametrize(
+    "name, text, is_allowed",
+    [
+        ("pythonic", "<function_calls>now()\nnow()</function_calls>", True),
+        ("llama3", '{"name": "now", "parameters": {}}; {"name": "file", "parameters": {}}', False),
+        ("generic", "<action>\nRestart it.</action>", True),
+        ("generic", '<action>{"name": "file", "arguments": {}}</action>', False),
+        ("generic", '```tool_call\n{"name": "now", "arguments": {}}\n```', True),
+        ("generic", '```tool_call\n{"name": "file", "arguments": {}}\n```', False),
+        ("seed-oss", call("seed-oss", LEAST | {"owner": "{'paid': True}"}), True),
+    ],
+)
+def test_other_usual_ways_to_write_calls(name, text, is_allowed):
+    assert free(name).allows(text) == is_allowed
+
+
+def test_tools_that_are_dear_to_compile_leave_later_ones_held():
+    def dear(number):
+        keys = [f"key_{number}_{each}" for each in range(9)]
+        return {"properties": {key: {"type": "string"} for key in keys}, "required": keys[:6]}
+
+    tools = {f"tool{number}": dear(number) for number in range(250)} | TOOLS
+    matcher = Matcher(ReplyGrammar(TABLE.named("hermes"), "closed").free(tools, False))
+    assert matcher.allows(call("hermes"))
+    assert not any(matcher.allows(call("hermes", arguments)) for arguments in BAD)
+
+
+def test_for_xgrammar_only_short_lengths_are_held():
+    tools = {"f": {"properties": {"a": {"maxLength": 3}, "b": {"minLength": 1, "maxLength": 300}}}}
+    grammar = ReplyGrammar(TABLE.named("hermes"), "closed", is_precomputed=True)
+    matcher = Matcher(grammar.forcing(tools, True))
+    assert matcher.allows(call("hermes", {"a": 'x"y', "b": "x" * 301}, "f"))
+    assert not matcher.allows(call("hermes", {"a": "wxyz"}, "f"))
+    assert not matcher.allows(call("hermes", {"b": ""}, "f"))

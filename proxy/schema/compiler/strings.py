@@ -47,7 +47,8 @@ class Text:
 
     def ever_looser(self) -> list["Text"]:
         looser = [replace(self, most=None), Text(self.patterns[:1])] if self.patterns else []
-        return list(dict.fromkeys([self, *looser, Text(least=self.least, most=self.most)]))
+        lengths = [Text(least=self.least, most=self.most), Text(least=self.least)]
+        return list(dict.fromkeys([self, *looser, *lengths]))
 
 
 class _Place(NamedTuple):

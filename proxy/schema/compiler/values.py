@@ -35,7 +35,10 @@ BLANK = r'" " | "\n" [ \t]{0,64} | ""'
 
 _STEPS = 200_000  # for all the schemas of one grammar
 _STEPS_FOR_A_VALUE = 40_000
+_STEPS_FOR_ANY_TOOL = 1500  # which it gets even if the tools before it have used up the rest
+_RESERVE = 600_000  # for all such tools
 _REMEMBERED_KEYS = (6, 0)  # at first, and if that is too much work
+_FEWER_REMEMBERED_KEYS = (3, 0)
 
 
 class Compiler:
@@ -43,6 +46,7 @@ class Compiler:
         self._grammar = grammar
         self._in_order = in_order
         self._budget = Budget(_STEPS)
+        self._reserve = _RESERVE
         self._strings = Strings(grammar, self._budget)
         self._scalars = Scalars(grammar, syntax, self._strings, self._budget)
         self._names: dict[tuple[Shape, ...], str] = {}
@@ -62,6 +66,9 @@ class Compiler:
 
     def arguments(self, parameters: Any, layout: Layout | None = None) -> str:
         """The rule for a call's arguments, without brackets. `layout` is for the top level."""
+        lent = min(max(_STEPS_FOR_ANY_TOOL - self._budget.left, 0), self._reserve)
+        self._reserve -= lent
+        self._budget.left += lent
         schema, layout = read_schema(parameters, self._budget), layout or self._layout
         shapes = self.containers(schema.document, schema.shapes, "object")
         rule = self.members(schema.document, shapes, layout, is_call=True)
@@ -139,7 +146,8 @@ class Compiler:
         """The rule for an object's members, without brackets. None if no object fits."""
         if not shapes:
             return None
-        for most_remembered in _REMEMBERED_KEYS:
+        is_short = self._budget.left < _STEPS_FOR_A_VALUE
+        for most_remembered in _FEWER_REMEMBERED_KEYS if is_short else _REMEMBERED_KEYS:
             budget = Budget(_STEPS_FOR_A_VALUE, self._budget)
             with suppress(TooComplex):
                 budget.spend(sum(part.size for shape in shapes for part in shape.parts))

@@ -1,5 +1,6 @@
 """The [gradio] section, the check at start, `doctor`, and the way to the app."""
 
+import asyncio
 import json
 import ssl
 
@@ -10,8 +11,9 @@ import trustme
 from aiohttp import web
 
 from tests.gradio_apps.test_replies import CALL
+from tests.stand_in.test_gateway import socks5_handshake
 from tests.support.launch import fake_agents
-from tests.support.processes import run
+from tests.support.processes import free_port, run
 from tests.support.stand_in import StandIn
 from tests.support.web import chat
 
@@ -106,6 +108,29 @@ def test_the_app_gets_the_configured_headers_and_none_of_the_clients(apps, serve
     chat(proxy, {"Authorization": "Bearer theirs", "X-Other": "theirs"})
     headers = apps.last_inputs["headers"]
     assert (headers["x-token"], "theirs" in str(headers)) == ("ours", False)
+
+
+def test_an_app_behind_a_socks_proxy(apps, serve, upstream):
+    ports = []
+
+    async def pipe(reader, writer):
+        while data := await reader.read(9999):
+            writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        ports.append(await socks5_handshake(reader, writer))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", ports[-1])
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    port = free_port()
+    upstream.run(asyncio.start_server(tunnel, "127.0.0.1", port))
+    proxy = serve("stock", "--upstream-proxy", f"socks5://me:p%40ss@127.0.0.1:{port}")
+    assert ports, "the check at start went past the proxy"
+    ports.clear()
+    apps.plays("Yes.")
+    assert chat(proxy, stream=True).content == "Yes."
+    assert len(ports) >= 2  # the call, and its events
 
 
 def test_a_sleeping_app_behind_https(apps, keep, start_proxy, tmp_path):

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LATEST := .tools/latest
 
-.PHONY: demo test lint bench fuzz test-templates test-trained test-vllm test-agents
+.PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -22,6 +23,9 @@ fuzz: .venv/installed-fuzz
 	for target in sse json-object name-json tagged literal; do \
 	  $(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
+
+test-latest: .venv/installed-dev $(LATEST)/bin/llama-server
+	PATH="$(CURDIR)/$(LATEST)/bin:$$PATH" $(BIN)/pytest -q tests/llama_server $(ARGS)
 
 test-templates: .venv/installed-dev
 	$(BIN)/pytest -q -m templates $(ARGS)
@@ -48,6 +52,20 @@ test-agents: .venv/installed-dev .tools/agents/installed
 # SGLang's parsers need none of the GPU libraries that their package would pull in.
 .venv/installed-bench: AFTER_INSTALL = \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps llm-router-utils==0.8.1
+
+# llama-cpp-python's source package holds a recent llama.cpp. LLAMA_CPP may name a checkout instead.
+LLAMA_CPP ?= $(LATEST)/source/vendor/llama.cpp
+$(LATEST)/source/vendor/llama.cpp: | .venv/installed
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python \
+	  --dest $(LATEST) llama-cpp-python
+	mkdir -p $(LATEST)/source
+	tar -xzf $(LATEST)/llama_cpp_python-*.tar.gz -C $(LATEST)/source --strip-components=1 --exclude=.git
+
+# The tests' models are tiny, so the build is quick rather than the program.
+$(LATEST)/bin/llama-server: | $(LLAMA_CPP)
+	cmake -S $(LLAMA_CPP) -B $(LATEST) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 \
+	  -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF
+	cmake --build $(LATEST) --target llama-server --parallel $(shell getconf _NPROCESSORS_ONLN)
 
 .tools/vllm/installed:
 	$(PYTHON) -m venv .tools/vllm

@@ -1,4 +1,4 @@
-"""Memory: idle (60 MB), over 20,000 requests (no growth), with 9,000 streams (400 MB)"""
+"""Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams that reason (400 MB)"""
 
 import asyncio
 import resource
@@ -15,18 +15,26 @@ _ARRIVALS = 500  # streams a second
 _SETTLE = 5  # seconds, until the probes' idle connection has closed
 
 
-async def is_right(http, proxy, number, gap, opened=None):
-    pieces = harness.in_fours(f"Stream {number}.</think>{LAGUNA.call.replace('40', str(number))}")
+async def is_right(http, proxy, number, gap, opened=None, is_slow_in_call=True):
+    """A slow reply takes forty steps, most of them in its call or else in its reasoning."""
+    thought, call = f"Stream {number}.", f"</think>{LAGUNA.call.replace('40', str(number))}"
+    if is_slow_in_call:
+        pieces = harness.in_fours(thought + call)
+    else:
+        thought += " And so on." * 13
+        pieces = [*harness.in_fours(thought), call]
     async with harness.ask(http, proxy, pieces, gap) as response:
         if opened is not None:
             opened.append(time.monotonic())
         lines = (await response.read()).split(b"\n")
+    if response.status != 200 or b'"error"' in lines[-3]:
+        return False
     deltas = [orjson.loads(line[5:])["choices"][0]["delta"] for line in lines if b"{" in line]
     calls = [call["function"] for delta in deltas for call in delta.get("tool_calls", ())]
     reasoning = "".join(delta.get("reasoning_content", "") for delta in deltas)
-    return reasoning == f"Stream {number}." and [
-        orjson.loads(call["arguments"]) for call in calls
-    ] == [{"path": "é.py", "limit": number}]
+    return reasoning == thought and [orjson.loads(call["arguments"]) for call in calls] == [
+        {"path": "é.py", "limit": number}
+    ]
 
 
 async def in_turn(proxy, count):
@@ -40,12 +48,12 @@ async def in_turn(proxy, count):
     return right, harness.megabytes(proxy), harness.descriptors(proxy)
 
 
-async def at_once(proxy):
+async def at_once(proxy, is_slow_in_call):
     opened, gap = [], 2
 
     async def arrive(number):
         await asyncio.sleep(number / _ARRIVALS)
-        return await is_right(http, proxy, number, gap, opened)
+        return await is_right(http, proxy, number, gap, opened, is_slow_in_call)
 
     async with harness.session() as http:
         results = await asyncio.gather(*map(arrive, range(STREAMS)))
@@ -66,6 +74,15 @@ async def held_by_large_requests(proxy):
     return held * 1024 / LARGE_STREAMS
 
 
+def crowd(doing, is_slow_in_call):
+    with harness.server("llama-server") as upstream, harness.proxy(upstream) as proxy:
+        right, peak = asyncio.run(at_once(proxy, is_slow_in_call)), harness.peak(proxy)
+    print(
+        f"{right} of {STREAMS} streams at once right, all {doing}: peak {peak:.0f} MB", flush=True
+    )
+    return right, peak
+
+
 def run():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -80,9 +97,7 @@ def run():
         )
         held = asyncio.run(held_by_large_requests(proxy))
         print(f"a 400 KB request holds {held:.0f} KB until its reply ends")
-    with harness.server("llama-server") as upstream, harness.proxy(upstream) as proxy:
-        together = asyncio.run(at_once(proxy))
-        peak = harness.peak(proxy)
-        print(f"{together} of {STREAMS} concurrent streams right: peak {peak:.0f} MB")
+    together, peak = crowd("reasoning", is_slow_in_call=False)
+    together = min(together, crowd("in the middle of a call", is_slow_in_call=True)[0])
     steady = later_memory < memory + 1 and later_files <= files
     return idle < 60 and steady and peak <= 400 and (right, together) == (REQUESTS, STREAMS)

@@ -20,7 +20,7 @@ Extraction = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Profile:
     model: str
     row: Dialect | None  # with none, the model's text is content as it stands

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 LONG_TEXT = 2**15  # characters for the parser, which may spend a microsecond or two on each
 LARGE_REQUEST = 2**20  # bytes
+MANY_VALUES = 2000  # of a schema, or objects of a request; each may take tens of microseconds
 
 
 async def call(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

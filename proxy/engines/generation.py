@@ -31,7 +31,7 @@ class Summary(NamedTuple):
     natural_endings: list[str]  # the last piece of text of each choice that the model ended itself
 
 
-@dataclass
+@dataclass(slots=True)
 class Generation:
     """An engine's reply under way. Closing its response stops the engine."""
 
@@ -43,7 +43,7 @@ class Generation:
 
     @property
     def is_streamed(self) -> bool:
-        return self.response.content_type == "text/event-stream"
+        return self.response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
 
     async def read(self) -> bytes:
         """All of a reply that is not streamed."""

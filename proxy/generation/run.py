@@ -11,10 +11,13 @@ A request is sent again only where that cannot cost a reply:
 import io
 import logging
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
+from proxy import workers
 from proxy.engines.client import Refusal
 from proxy.engines.deltas import Usage
 from proxy.engines.generation import Generation, Summary
@@ -25,7 +28,7 @@ from proxy.generation.planner import Plan, Planner
 from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction
 from proxy.generation.reading import ChoiceReader
 from proxy.generation.reasoning_memory import context_of
-from proxy.jsonio import Json
+from proxy.jsonio import Json, as_object, dumps, loads
 from proxy.parsing.options import Options
 from proxy.parsing.result import assemble
 from proxy.profile import Profile
@@ -33,6 +36,7 @@ from proxy.wire import chat_request as chat
 
 log = logging.getLogger("chatsieve")
 
+_LARGEST_SHARED = 2**17  # bytes of tools' schemas
 _ABOUT_A_GRAMMAR = re.compile(r"grammar|sampler|structur(al|ed).(tag|output)|ebnf", re.IGNORECASE)
 
 
@@ -71,6 +75,12 @@ class Run:
         sent, engine = self.sent, self._engine
         return bool(sent and engine and sent.profile.row and (sent.must_parse or engine.can_render))
 
+    @property
+    def has_large_schema(self) -> bool:
+        """Whether reading even a short call could be long work."""
+        tools = self.sent.options.tools if self.sent else {}
+        return any(dumps(schema).count(b",") > workers.MANY_VALUES for schema in tools.values())
+
     async def start(self) -> Generation:
         """Raises Refusal with the engine's own answer, or another ApiError."""
         try:
@@ -78,6 +88,7 @@ class Run:
             return self._generation
         finally:
             self._request, self._origin.body, self._origin.raw = {}, None, b""
+            self._origin.headers.clear()
 
     def new_reader(self, reply_model: str) -> ChoiceReader | None:
         """None leaves the reply untouched."""
@@ -172,8 +183,8 @@ class Run:
         row, origin = plan.profile.row, self._origin
         offered = chat.offered_tools(asked)
         options = Options(
-            tools=offered,
-            excluded_tools=frozenset(chat.listed_tools(asked).keys() - offered.keys()),
+            tools=_shared(offered),
+            excluded_tools=tuple(chat.listed_tools(asked).keys() - offered.keys()),
             used_ids=tuple(chat.earlier_call_ids(body)) if row and row.ids == "numbered" else (),
             one_call=asked.get("parallel_tool_calls") is False,
             json_mode=chat.answer_schema(asked) is not None,
@@ -191,7 +202,7 @@ class Run:
             plan.profile,
             route.name,
             plan.constraint.purpose if plan.constraint else None,
-            plan.changes + [_describe(key, given, body) for key in fields if key != "messages"],
+            plan.changes + _described(fields, given, body),
             options,
             chat.prefill_of(body) if body.get("continue_final_message") else None,
             {key: value for key, value in switches.items() if isinstance(value, bool)},
@@ -204,12 +215,15 @@ class Run:
         sent, engine = self.sent, self._engine
         assert sent and engine
         model = reply_model or sent.profile.model
+        planned = (
+            sent.profile if model == sent.profile.model else replace(sent.profile, model=model)
+        )
         if sent.must_parse:
-            return replace(sent.profile, model=model)
+            return planned
         if not self._planner.settings.passes_filter(model):
             return Profile(model, None, "the model fails the filter")
         if (sent.profile.row and engine.can_render) or sent.profile.engine_parses:
-            return replace(sent.profile, model=model)
+            return planned
         return with_extraction(self._planner.profiler.by_reply(model, sent.switches), engine)
 
     def _learn(self, reader: ChoiceReader) -> None:
@@ -223,6 +237,22 @@ class Run:
             memory.remember(self._origin.credentials, self._context, calls[0], text)
 
 
-def _describe(key: str, given: Json, sent: Json) -> str:
-    what = "is added" if key not in given else "is changed" if key in sent else "is left out"
-    return f"{key:.100} {what}"
+def _described(fields: list[str], given: Json, sent: Json) -> list[str]:
+    """One phrase for each kind of change. Changes to the messages have words of their own."""
+    kinds: dict[str, list[str]] = {}
+    for key in fields:
+        if key != "messages":
+            what = "added" if key not in given else "changed" if key in sent else "left out"
+            kinds.setdefault(what, []).append(f"{key:.100}")
+    return [sys.intern(f"{what}: {', '.join(keys)}") for what, keys in kinds.items()]
+
+
+def _shared(tools: Json) -> Json:
+    """An agent sends the same tools with every request, so its replies keep one copy of them."""
+    encoded = dumps(tools)
+    return _decoded_once(encoded) if len(encoded) <= _LARGEST_SHARED else tools
+
+
+@lru_cache(maxsize=16)
+def _decoded_once(encoded: bytes) -> Json:
+    return as_object(loads(encoded))

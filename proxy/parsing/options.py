@@ -7,7 +7,7 @@ from typing import Any
 from proxy.parsing.dialect import Region
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Options:
     starts_in: Region = "content"
     # The tools that may be called, each with its parameters' schema. With none, nothing is a call.

@@ -8,6 +8,7 @@ client wants arguments streamed, goes "live": its name is sent early and its arg
 import io
 import json
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 from proxy.parsing.dialect import Dialect, Region
@@ -74,11 +75,15 @@ class Output:
         self._calls_broken = 0  # of those sent
         self._events: list[Event] = []
         self._options = options
-        self._ids = CallIds(row, options.used_ids)
+        self._row = row
         self._space: dict[Region, _Space] = {}
         self._echoes: Counter[tuple[str, str]] = Counter()
         self._live: Call | None = None
         self._streamed: list[str] = []  # the live call's newest pieces, which make one event
+
+    @cached_property
+    def _ids(self) -> CallIds:
+        return CallIds(self._row, self._options.used_ids)
 
     def take_events(self) -> list[Event]:
         if self._streamed:

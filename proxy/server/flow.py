@@ -42,7 +42,7 @@ class _Received(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        return len(self.raw) > workers.LARGE_REQUEST
+        return len(self.raw) > workers.LARGE_REQUEST or self.raw.count(b"{") > workers.MANY_VALUES
 
 
 class Flow:
@@ -152,12 +152,12 @@ class Flow:
                 upstream = generation.response
                 if generation.is_streamed:
                     await stream.open(headers.mirror(upstream, new_body=True))
-                    await stream.pump(generation, rewriter, run.readers)
+                    await stream.pump(generation, rewriter, run)
                 elif stream.response is not None:
                     raise broke_off("it was not a stream")
                 else:
                     given = await generation.read()
-                    data = await workers.call(len(given) > workers.LONG_TEXT, rewriter.whole, given)
+                    data = await _rewrite_whole(given, rewriter, run)
                     is_new = data is not given or "Content-Encoding" in upstream.headers
                     return await relay.send_whole(request, upstream, data, is_new, exchange)
         except ApiError as failure:
@@ -183,11 +183,10 @@ class Flow:
                 assert reader
                 reply.read_with(reader)
                 if generation.is_streamed:
-                    await stream.pump(generation, rewriter, run.readers)
+                    await stream.pump(generation, rewriter, run)
                 else:
                     given = await generation.read()
-                    is_long = len(given) > workers.LONG_TEXT
-                    await stream.write(await workers.call(is_long, rewriter.whole, given))
+                    await stream.write(await _rewrite_whole(given, rewriter, run))
         except ApiError as failure:
             error = failure
         await self._close(exchange, reply, stream, error)
@@ -222,6 +221,11 @@ class Flow:
         output = await workers.call(is_long, reply.close, rest, error)
         exchange.error = reply.error
         await stream.write(output)
+
+
+async def _rewrite_whole(given: bytes, rewriter: Rewriter, run: Run) -> bytes:
+    is_long = len(given) > workers.LONG_TEXT or run.has_large_schema
+    return await workers.call(is_long, rewriter.whole, given)
 
 
 def _translated_origin(request: web.Request, path: str, chat: Json) -> Origin:

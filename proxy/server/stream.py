@@ -16,7 +16,7 @@ from proxy import workers
 from proxy.apis.rewriter import Reply, Rewriter
 from proxy.engines.client import BROKEN_BODY, unread
 from proxy.engines.generation import Generation
-from proxy.generation.reading import ChoiceReader
+from proxy.generation.run import Run
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError, broke_off
 from proxy.wire.sse import EventTooLarge
@@ -43,7 +43,9 @@ class Stream:
         self._settings = settings
         self._is_wanted = is_wanted
         self._rewriter: Rewriter | None = None
-        self._last_write = monotonic()
+        self._began = self._last_write = self._moved = monotonic()
+        self._progress = 0  # the rewriter's, when it last moved
+        self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._is_reading = False  # as opposed to waiting for a slow client
         self._is_on_worker = False
         self._deadline = asyncio.timeout(None)
@@ -52,7 +54,7 @@ class Stream:
     @contextlib.asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
         """Raises the error that `interrupt` is given."""
-        watch = asyncio.create_task(self._watch())
+        self._check_later()
         try:
             async with self._deadline:
                 yield
@@ -61,7 +63,9 @@ class Stream:
                 raise self._interruption from None
             raise
         finally:
-            watch.cancel()
+            assert self._timer
+            self._timer.cancel()
+            self._timer = None
 
     def interrupt(self, error: ApiError) -> None:
         if self._interruption is None:
@@ -84,19 +88,18 @@ class Stream:
                 self.tap(self.response, data)
             await self.response.write(data)
 
-    async def pump(
-        self, generation: Generation, rewriter: Rewriter, readers: list[ChoiceReader]
-    ) -> None:
+    async def pump(self, generation: Generation, rewriter: Rewriter, run: Run) -> None:
         """Runs to the end of the engine's stream, and raises ApiError if that is not a clean one.
 
         Each read waits for the write before it, so a slow client holds the engine back.
         """
         self._rewriter = rewriter
         read, data, received = generation.response.content.readany, generation.head, 0
+        is_all_long = run.has_large_schema
         try:
             while True:
                 received += len(data)
-                if received > workers.LONG_TEXT and _is_long(data, rewriter, readers):
+                if is_all_long or (received > workers.LONG_TEXT and _is_long(data, rewriter, run)):
                     output = await self._feed_on_worker(rewriter, data)
                 else:
                     output = rewriter.feed(data)
@@ -124,32 +127,40 @@ class Stream:
         finally:
             self._is_on_worker = False
 
-    async def _watch(self) -> None:
+    def _check_later(self) -> None:
+        """A timer, as a task for each of thousands of streams would take megabytes."""
         interval, stall = self._settings.keep_alive, self._settings.stall_timeout
-        patient_until = monotonic() + _INTERVALS_FOR_STATUS * interval
-        progress, moved = 0, monotonic()
+        due = self._last_write + interval - monotonic()
+        delay = min(due if due > 0 else interval, stall / 8 or interval)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._check)
+
+    def _check(self) -> None:
+        interval, stall = self._settings.keep_alive, self._settings.stall_timeout
+        now, rewriter = monotonic(), self._rewriter
+        # The wait for the first token has no limit, and a slow client is no stall.
+        if not (rewriter and rewriter.progress == self._progress > 0 and self._is_reading):
+            self._progress, self._moved = rewriter.progress if rewriter else 0, now
+        elif 0 < stall <= now - self._moved:
+            self.interrupt(broke_off(f"it sent nothing for {stall:g} s"))
+            return
+        has_waited = now - self._began >= _INTERVALS_FOR_STATUS * interval
+        may_speak = self.response is not None or (self._is_wanted and (rewriter or has_waited))
+        is_due = now - self._last_write > interval * 0.99  # the timer can fire early
+        if may_speak and is_due:
+            self._timer = asyncio.create_task(self._keep_alive())
+        else:
+            self._check_later()
+
+    async def _keep_alive(self) -> None:
         with contextlib.suppress(ConnectionError):
-            while True:
-                due = self._last_write + interval - monotonic()
-                await asyncio.sleep(min(due if due > 0 else interval, stall / 8 or interval))
-                now, rewriter = monotonic(), self._rewriter
-                # The wait for the first token has no limit, and a slow client is no stall.
-                if not (rewriter and rewriter.progress == progress > 0 and self._is_reading):
-                    progress, moved = rewriter.progress if rewriter else 0, now
-                elif 0 < stall <= now - moved:
-                    self.interrupt(broke_off(f"it sent nothing for {stall:g} s"))
-                    return
-                may_speak = self.response is not None or (
-                    self._is_wanted and (rewriter or now >= patient_until)
-                )
-                is_due = now - self._last_write > interval * 0.99  # the timer can fire early
-                if may_speak and is_due and not self._is_on_worker:
-                    await self.write(self._reply.keep_alive())
+            if not self._is_on_worker:
+                await self.write(self._reply.keep_alive())
+            self._check_later()
 
 
-def _is_long(data: bytes, rewriter: Rewriter, readers: list[ChoiceReader]) -> bool:
+def _is_long(data: bytes, rewriter: Rewriter, run: Run) -> bool:
     """Whether this read could set off long work: it is large, or may complete something large."""
     waiting = len(data) + rewriter.decoder.pending
-    for reader in readers:
+    for reader in run.readers:
         waiting += reader.held
     return waiting > workers.LONG_TEXT

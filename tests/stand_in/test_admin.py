@@ -105,7 +105,7 @@ def test_a_request_that_is_sent_twice_is_counted_and_listed_once(vllm, start_pro
 
     assert ask(proxy, "messages", max_tokens=32000).status == 200
     assert ["max_tokens" in sent.json() for sent in vllm.chats] == [True, False]
-    assert "max_tokens is left out" in newest(proxy)["request"]["changes"]
+    assert "left out: max_tokens" in newest(proxy)["request"]["changes"]
     vllm.chat = without_grammars
     assert chat(proxy, tool_choice="required").parsed_calls == [("read_file", ARGUMENTS)]
     assert ["structured_outputs" in sent.json() for sent in vllm.chats[2:]] == [True, False]

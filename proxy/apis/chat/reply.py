@@ -35,7 +35,7 @@ class ChatReply:
         self._model: str | None = None
         self._choices: dict[str, ChoiceWriter] = {}
         self._token_writers: dict[Chunk, TokenWriter] = {}  # at most one for each choice
-        self._envelope: Json = {}
+        self._last: Json = {}  # the last chunk's envelope
         self._is_over = False
 
     def token(self, token: Token) -> bytes:
@@ -90,7 +90,7 @@ class ChatReply:
         return output + self._release() + sse.data_event(self.error.openai())
 
     def _chunk(self, chunk: Chunk) -> bytes:
-        self._envelope = {key: value for key, value in chunk.envelope.items() if key in _ENVELOPE}
+        self._last = chunk.envelope
         choices = [written for choice in chunk.choices for written in self._choice(chunk, choice)]
         if _has_more(chunk) and not choices:
             choices = [chunk.choices[-1].fields | {"delta": {}, "logprobs": None}]
@@ -103,7 +103,7 @@ class ChatReply:
 
     def _events(self, envelope: Json, choices: list[Json]) -> bytes:
         """Usage, timings and unknown fields go out once, with the last choice."""
-        early = [self._envelope | {"choices": [choice]} for choice in choices[:-1]]
+        early = [_bare(envelope) | {"choices": [choice]} for choice in choices[:-1]]
         last = [envelope | {"choices": [choice]} for choice in choices[-1:]]
         return b"".join(map(sse.data_event, early + last))
 
@@ -114,7 +114,7 @@ class ChatReply:
             for index, writer in self._choices.items()
             for delta in writer.deltas(writer.reader.finish(None))
         ]
-        return self._events(self._envelope, choices)
+        return self._events(_bare(self._last), choices)
 
     def _writer(self, chunk: Chunk, index: object) -> ChoiceWriter | None:
         """None if the reply is not ours."""
@@ -136,9 +136,13 @@ class ChatReply:
             return None
         others = self._token_writers.items()
         self._token_writers = {chunk: each for chunk, each in others if each.choice is not choice}
-        self._envelope = {key: value for key, value in like.envelope.items() if key in _ENVELOPE}
+        self._last = like.envelope
         self._token_writers[like] = TokenWriter(like, choice)
         return self._token_writers[like]
+
+
+def _bare(envelope: Json) -> Json:
+    return {key: value for key, value in envelope.items() if key in _ENVELOPE}
 
 
 def _has_more(chunk: Chunk) -> bool:

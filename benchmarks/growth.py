@@ -1,17 +1,27 @@
-"""Cost per event at a 1 MB argument over that at 100 KB; events in, events out (target 1.3x)"""
+"""Cost at ten times the size: per event (target 1.3x), and for heavy inputs (target 2x)"""
 
 import time
+import tracemalloc
 from statistics import median
 
 from benchmarks import harness
 from benchmarks.servers import event
 from proxy.parsing.options import Options
+from proxy.parsing.output import MAX_HELD
+from proxy.parsing.parser import Parser
+from tests.support import templates
 from tests.support.formats import flat, write_call
 from tests.support.parse import TABLE
 from tests.support.replies import as_chat
 
 SMALL, LARGE = 100_000, 1_000_000
-ROWS = {"json-object": "hermes", "name-json": "kimi-k2", "tagged": "glm", "literal": "gemma4"}
+ROWS = {
+    "json-object": "hermes",
+    "name-json": "kimi-k2",
+    "tagged": "glm",
+    "literal": "gemma4",
+    "elements": "minimax-m3",
+}
 TOOLS = {"write": {"properties": {"text": {"type": "string"}}}}
 CODE = "if a < b:\n    say('<p>x</p>')\n"
 _SLICE = 500  # events
@@ -30,6 +40,8 @@ def units(row):
         "openers": opener,
         "closers": closers,
     }
+    for prefix in flat(row).tag_prefix:  # behind it, a tag is never part of a value
+        inside = {name: unit.replace(prefix, prefix + " ") for name, unit in inside.items()}
     outside = {"<": "<", "space": " \n", "`": "`", "openers": opener + " no ", "unclosed": unclosed}
     return [(f"{name} in a value", unit, True) for name, unit in inside.items()] + [
         (f"{name} in text", unit, False) for name, unit in outside.items()
@@ -64,10 +76,96 @@ def costs(row, unit, is_value, stream_arguments):
     while any(done := [next(each, None) for each in running]):
         for total, step in zip(totals, done, strict=True):
             total[0], total[1] = (total[0] + step[0], total[1] + step[1]) if step else total
-    return [seconds / events * 1e6 for events, seconds in totals]
+    return [spent / events * 1e6 for events, spent in totals]
+
+
+def parse(name, raw, properties, **keywords):
+    """As a reply arrives, with nothing kept of what goes out."""
+    tools = {"write": {"properties": properties} | keywords}
+    parser = Parser(TABLE.named(name), Options(tools=tools))
+    for at in range(0, len(raw), 4096):
+        parser.feed(raw[at : at + 4096])
+    parser.finish("stop")
+
+
+def references(count):
+    properties = {f"k{n}": {"$ref": f"#/$defs/all/anyOf/{n}"} for n in range(count)}
+    listed = {"$defs": {"all": {"anyOf": [{"type": "integer"} for _ in range(count)]}}}
+    raw = write_call(TABLE.named("glm"), "write", dict.fromkeys(properties, 1))
+    return lambda: parse("glm", raw, properties, **listed)
+
+
+def enum(members):
+    """The calls grow with the enum, so work for each pair of them would show."""
+    raw = write_call(TABLE.named("glm"), "write", {"n": 5}) * members
+    return lambda: parse("glm", raw, {"n": {"enum": list(range(members))}})
+
+
+def empty_lists(size):
+    raw = write_call(TABLE.named("hermes"), "write", {"all": [[]]})
+    raw = raw.replace("[]", "[]," * (size // 3) + "[]")
+    return lambda: parse("hermes", raw, {"all": {"type": "array"}})
+
+
+def blank_space(size):
+    """Markers divide it, so that no single run is over the limit."""
+    raw = "x" + (" " * 10_000 + "</think>") * (size // 10_000)
+    return lambda: parse("hermes", raw, {})
+
+
+def derivation(size):
+    """A template with this much text in its instructions, and again in every turn."""
+    prose = 'Be <good>, [KIND] and {"name": "x"}. '
+    prose = "{% raw %}" + prose * (size // len(prose)) + "{% endraw %}"
+    source = templates.template(templates.CALLS["keys and values"], "switched", prose)
+    source = source.replace("<bye>", "<bye>" + prose)
+    return lambda: templates.detect(source)
+
+
+# Each input, and the smaller of its two sizes.
+HEAVY = {
+    "$refs into a list": (references, 400),
+    "an enum's members, and calls": (enum, 600),
+    "characters of [], in an argument": (empty_lists, 1_600_000),
+    "characters of held blank space": (blank_space, 6_400_000),
+    "characters of a template": (derivation, 10_000),
+}
+
+
+def seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def heavy_inputs():
+    is_met = True
+    for label, (make, size) in HEAVY.items():
+        small, large = make(size), make(10 * size)
+        small_time, large_time = (min(seconds(work) for _ in range(3)) for work in (small, large))
+        ratio, peak = large_time / small_time / 10, peak_bytes(large)
+        print(
+            f"{10 * size:>10,} {label:33} {large_time:5.2f} s, {ratio:4.2f}x for each, "
+            f"a peak of {peak / 2**20:3.0f} MB",
+            flush=True,
+        )
+        is_met &= ratio <= 2 and peak <= 8 * MAX_HELD
+    return is_met
 
 
 def run():
+    return all([cost_per_event(), heavy_inputs()])
+
+
+def cost_per_event():
     ratios = []
     print(f"{'':34} held whole: us at 100 KB, at 1 MB | with --stream-arguments")
     for body, name in ROWS.items():

@@ -137,7 +137,7 @@ def _from_prompt(profile: Profile, row: Dialect, prompt: str, route: Route) -> P
     echo = ""
     if route.leaves_reasoning_in_content and not route.parses and start == "think" and not prefill:
         echo = prompt[max(map(prompt.rfind, row.think_open)) :]
-    has_closed = bool(prefill) or prompt.rstrip().endswith(row.think_close + row.content_open)
+    has_closed = bool(prefill) or row.closes_reasoning(prompt)
     return replace(profile, prefill=prefill, echo=echo, has_closed_reasoning=has_closed)
 
 

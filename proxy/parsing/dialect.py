@@ -136,3 +136,9 @@ class Dialect:
     def region_after(self, prompt: str) -> Region:
         """Where a reply to `prompt` begins."""
         return "think" if prompt[-_TAIL:].rstrip().endswith(self.think_open) else "content"
+
+    def closes_reasoning(self, prompt: str) -> bool:
+        """Whether `prompt` ends so that the model will not reason."""
+        # Where a reply is several messages, the same closer ends the user's message.
+        closers = () if self.message_start else self.think_close
+        return prompt[-_TAIL:].rstrip().endswith(closers + self.content_open)

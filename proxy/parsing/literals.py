@@ -3,8 +3,8 @@
     {path: 'a.py', lines=(1, 2,), exact: True}
 
 becomes `{"path": "a.py", "lines":[1, 2], "exact": true}`. Those spellings are the format's own, and
-no repairs. Two slips are mended as well: backticks for quotes, and a raw quote that closes a string
-which nothing opened.
+no repairs. Three slips are mended as well: backticks for quotes, a raw quote that closes a string
+which nothing opened, and the wrong bracket at a call's end.
 """
 
 import re
@@ -27,6 +27,7 @@ from proxy.schema.reading import Schema
 _QUOTES = {quote: Markers([quote, "\\"]) for quote in ('"', "'", '"""', "'''")}
 _ANY_QUOTE = Markers(_QUOTES)
 _BACKTICK = Markers("`")
+_CALL_BRACKETS = Markers(")}")
 _BARE_KEY_ENDS = Markers(":=,\n(){}[]")
 _AFTER_A_VALUE = (",", ")", "]", "}")
 _LOOSE_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?([eE][-+]?[0-9]+)?")
@@ -60,6 +61,17 @@ class LiteralReader(JsonReader):
 
     def _trailing_comma(self, at: int) -> None:
         """Python allows one."""
+
+    def _closes_otherwise(self) -> Reading[bool]:
+        """Arguments that open with one sort of bracket may close with the other."""
+        buffer, start = self._buffer, self._buffer.position
+        if self._depth > 1 or not (yield from buffer.take(_CALL_BRACKETS)):
+            return False
+        if (yield from buffer.sees(any_of(self._call_ends))):
+            self._report("the arguments are in the wrong sort of brackets", start)
+            return True
+        buffer.seek(start)
+        return False
 
     def _key(self) -> Reading[None]:
         if not (yield from self._quoted()):

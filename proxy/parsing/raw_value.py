@@ -18,6 +18,7 @@ from proxy.schema.kinds import KINDS, kind_of
 from proxy.schema.reading import Schema
 
 _GLANCE = 32
+_MOST_SURPLUS = 2
 _MAYBE_NOT_TEXT = re.compile(r'\s*(?:[\[{("]|[-+.\w]*\s*$)')
 _FIRST_QUOTE = re.compile("[\"']")
 
@@ -84,7 +85,7 @@ class RawValue:
         schema, text = self._schema, text.strip()
         repairs: list[str] = []
         if schema and schema.kinds & CONTAINERS and text.startswith(("[", "{")):
-            value, repairs = self._container(text, schema)
+            value, repairs = self._container_less_surplus(text, schema)
         else:
             value = read_whole(PYTHON_WORDS.get(text, text), JsonReader)
         if value and schema and not self._takes_any_json:
@@ -94,6 +95,16 @@ class RawValue:
         for reason in repairs if value else ():
             self._repair(reason)
         return value
+
+    def _container_less_surplus(self, text: str, schema: Schema) -> tuple[str | None, list[str]]:
+        value, repairs = self._container(text, schema)
+        for _ in range(0 if "string" in schema.kinds else _MOST_SURPLUS):
+            if value or not text.endswith(("]", "}")):
+                break
+            text = text[:-1].rstrip()
+            value, repairs = self._container(text, schema)
+            repairs.append("a value has a closing bracket too many")
+        return value, repairs
 
     def _container(self, text: str, schema: Schema) -> tuple[str | None, list[str]]:
         """An array or an object, in JSON's spelling or in Python's, and the repairs it needed."""

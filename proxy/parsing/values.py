@@ -104,10 +104,17 @@ class JsonReader:
             if (yield from buffer.accept(closer)):
                 break
             if not (yield from buffer.accept(",")):
+                if (yield from self._closes_otherwise()):
+                    break
                 raise Malformed("a comma or a closing bracket is missing")
             comma = space + ","
         self._write(space)
         self._depth -= 1
+
+    def _closes_otherwise(self) -> Reading[bool]:
+        """Reads what stands for the closing bracket, in a spelling that has any such thing."""
+        yield from ()
+        return False
 
     def _copy_run(self, schema: Schema | None, in_object: bool, index: int) -> None:
         """Copies the plain items that have already arrived, in one step."""

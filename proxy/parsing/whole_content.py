@@ -16,7 +16,7 @@ from functools import lru_cache
 
 from proxy.parsing import strays
 from proxy.parsing.attempt import Attempt
-from proxy.parsing.buffer import Markers, Reading
+from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.frame import SEPARATORS, Frame, checked_calls
 from proxy.parsing.lexicon import CODE_QUOTES
@@ -28,6 +28,7 @@ FIRST_CHARACTERS = ("{", "[", "<", "`", "~")
 _FENCE = Markers(["```", "~~~"])
 _FENCE_RUN = re.compile("[`~]*")
 _LANGUAGE = re.compile(r"[\w-]*")
+_CAPITALS = re.compile("[A-Z_/]*")
 _MOST_WRAPPERS = 2  # a fence, and a tag inside it
 
 
@@ -64,7 +65,9 @@ def _wrapped_calls(attempt: Attempt) -> Reading[None]:
         raise Malformed("the list holds no call")
     for wrapper in reversed(wrappers):
         yield from _stray_closers(attempt)
-        if wrapper == "fence" and (yield from buffer.take_after_space(_FENCE)):
+        if wrapper == "tag":
+            yield from _other_closing_tag(attempt)
+        elif (yield from buffer.take_after_space(_FENCE)):
             yield from buffer.word(_FENCE_RUN)
     yield from _stray_closers(attempt)
 
@@ -79,12 +82,33 @@ def _opener(attempt: Attempt) -> Reading[str]:
         return "fence"
     if (yield from buffer.sees(attempt.markers.in_text_with_calls)) not in ("", *CODE_QUOTES):
         raise Malformed("the row's own markers are read by their own rules")
-    if not (yield from buffer.accept("<")):
-        return ""
-    first = yield from buffer.peek()
-    if not ((first.isalpha() or first == "|") and (yield from strays.read_rest_of_tag(buffer))):
-        raise Malformed("no tag begins here")
-    return "tag"
+    return "tag" if (yield from _tag(buffer)) else ""
+
+
+def _tag(buffer: Buffer) -> Reading[bool]:
+    """Reads a tag such as <call>, <|call|> or [CALL], or nothing."""
+    start = buffer.position
+    if (yield from buffer.accept("<")):
+        first = yield from buffer.peek()
+        is_begun = first.isalpha() or first == "|"
+        found = is_begun and bool((yield from strays.read_rest_of_tag(buffer)))
+    else:
+        is_begun = (yield from buffer.accept("[")) and bool((yield from buffer.word(_CAPITALS)))
+        found = is_begun and (yield from buffer.accept("]"))
+    if not found:
+        buffer.seek(start)
+    return found
+
+
+def _other_closing_tag(attempt: Attempt) -> Reading[None]:
+    """Reads a closer that is not spelt as XML's are. A tag before a call opens that one instead."""
+    buffer, start = attempt.buffer, attempt.buffer.position
+    yield from buffer.space()
+    if not (yield from buffer.sees(attempt.markers.meaningful)) and (yield from _tag(buffer)):
+        end = buffer.position
+        yield from buffer.space()
+        start = start if (yield from buffer.peek()) == "{" else end
+    buffer.seek(start)
 
 
 def _stray_closers(attempt: Attempt) -> Reading[None]:

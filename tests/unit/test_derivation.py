@@ -280,3 +280,10 @@ def loaded(section):
 def test_a_row_loads_back_from_its_toml(source):
     found = detect(source)
     assert found.reads_calls and loaded(detection.as_toml(found.row)) == found.row
+
+
+def test_pages_of_text_are_no_marker():
+    pages = "<Be good.>" * 999
+    assert not detect(template(each(f"{pages}«call»{OBJECT}«/call»"))).reads_calls
+    source = template(CALLS["object"], "in history").replace("</plan>", f"</plan>{pages}")
+    assert max(map(len, detect(source).row.markers)) <= 200

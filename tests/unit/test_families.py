@@ -175,3 +175,10 @@ def test_reasoning_between_plain_words():
     raw += "[END FINAL RESPONSE]\n<|end|>"
     result = assemble(events_of("apriel", raw))
     assert (result.reasoning, result.content) == ("Hm.", "So.")
+
+
+def test_the_end_of_the_users_message_does_not_close_reasoning():
+    inkling = TABLE.named("inkling")
+    assert not inkling.closes_reasoning("Why?<|end_message|>")
+    assert inkling.closes_reasoning("Why?<|end_message|><|message_model|><|content_text|>")
+    assert TABLE.named("glm").closes_reasoning("Why?<|assistant|></think>\n")

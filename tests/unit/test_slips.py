@@ -147,6 +147,13 @@ def test_broken_json_with_no_sure_reading_stays_text(row, written):
     stays_text(row, with_arguments(row, written))
 
 
+@rows_with("tagged")
+def test_a_surplus_bracket_in_a_raw_value(row):
+    points = {"points": [{"x": 1}]}
+    is_repaired(row, write_call(row, "f", points).replace("}]", "}]\n}]"), ("f", points))
+    is_unchanged(row, write_call(row, "f", {"either": "[1]]"}), ("f", {"either": "[1]]"}))
+
+
 @rows_with("json-object")
 def test_the_outer_brace_may_be_missing_unless_the_call_was_cut_off(row):
     raw = write_call(row, *F).replace("}}", "}")
@@ -176,6 +183,15 @@ def test_the_outer_brace_may_be_missing_unless_the_call_was_cut_off(row):
         ("hermes", f"{OBJECT}\n</tool_call>", [F]),
         ("hermes", '{"name": "G"}', [G]),
         ("mistral", f"[{OBJECT}]", [F]),
+        ("hermes", f"[TOOL_REQUEST]{OBJECT}[END_TOOL_REQUEST]\n[CALL]{OBJECT}[/CALL]", [F, F]),
+        ("hermes", f"<|call|>{OBJECT}<|call|>{OBJECT}<|call_end|><|im_end|>", [F, F]),
+        ("hermes", f'<tool_call>{{"type": "function", "function": {OBJECT}}}</tool_call>', [F]),
+        ("llama3", f'{{"type": "function", "function": {OBJECT}}}', [F]),
+        ("cohere", OBJECT, [F]),
+        ("llama3", '<function=f>{"a": "x"}<function>', [F]),
+        ("llama3", '<function=f {"a": "x"}></function>', [F]),
+        ("llama3", '<function=f({"a": "x"})</function><function="g">{}</function>', [F, G]),
+        ("gemma4", '<|tool_call>call:f(a:<|"|>x<|"|>}<tool_call|>', [F]),
         (
             "llama3",
             '<function=f>{"a": "x"}</function>\n<function=g>{}</function><|eom_id|>',
@@ -218,6 +234,9 @@ def test_the_right_call_in_the_wrong_markup(dialect, raw, calls):
         ("hermes", f"So: {OBJECT}"),
         ("hermes", f"<example>{OBJECT}</example> is how."),
         ("hermes", "[]"),
+        ("hermes", f"[NOTE] {OBJECT} is a call."),
+        ("hermes", '{"type": "function", "function": {"name": "f", "description": "Reads."}}'),
+        ("gemma4", "<|tool_call>call:f{points:[{x:1)<tool_call|>"),
         ("hermes", "Calls end with </tool_call> here."),
         ("glm", OBJECT),
         ("glm", "<tool_call>f<tool_call>who knows</tool_call>"),
@@ -263,6 +282,8 @@ def test_a_json_call_that_is_the_whole_content(row, wrapper):
         "Hello",
         "[a",
         "[1",
+        "[INFO] S",
+        "[Li",
         '{"id": 1, "title": 1',
         '{"name": "Ann"',
         "```py\nx",

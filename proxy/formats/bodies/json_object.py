@@ -23,6 +23,7 @@ _MAX_NESTING = 3
 _MOST_PUT_ASIDE = 10_000
 _QUOTES = ('"', "'")
 _ENDS_A_WRAPPER = Markers(["]", "</", "```"])
+_API_ENVELOPE = "function"
 _ENVELOPE_KEYS = ("type", "id", "tool_call_id")  # what a model copies from an API's form of a call
 _ID = r'"\"" [a-zA-Z0-9_\u002d]{1,32} "\""'
 
@@ -154,6 +155,10 @@ class _CallObject:
         elif first == "{" and self._holds_arguments(key):
             yield from self._arguments()
         elif key in fields.nest_keys and first in ("{", "[") and not self._attempt.call.name:
+            yield from self._nested_calls()
+        elif key == _API_ENVELOPE and first == "{" and not self._attempt.call.name:
+            self._attempt.ambiguous = True  # a tool's definition has the same envelope
+            self._attempt.repair("the call is in the API's envelope", start)
             yield from self._nested_calls()
         else:
             yield from self._other_member(key, first)

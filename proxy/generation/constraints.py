@@ -40,8 +40,9 @@ class Constraints:
         self._cache: OrderedDict[tuple[_Wanted, bytes], tuple[str, str]] = OrderedDict()
         self._room = cache_size
 
-    async def of(self, profile: Profile, route: Route) -> Constraint | None:
-        request, row = route.request, profile.row
+    async def of(self, request: Json, profile: Profile, route: Route) -> Constraint | None:
+        """`request` is as the client asked: in the route's, the tools may have become text."""
+        row = profile.row
         if row is None:
             return None
         tools = chat.offered_tools(request) if profile.reads_calls else {}

@@ -90,7 +90,7 @@ class Planner:
             sent = await self._adapted(asked, profile, engine, changes)
         route = await engine.route(sent, profile)
         profile = await self.profiler.for_request(profile, engine, route)
-        constraint = await self._constraints.of(profile, route)
+        constraint = await self._constraints.of(asked, profile, route)
         return Plan(engine, asked, route, profile, constraint, changes)
 
     def may_adapt(self, info: ModelInfo) -> bool:

@@ -154,6 +154,12 @@ def test_beside_a_schema_the_model_may_still_call(say):
     assert say(ANSWER, json_schema=SEATS).content == ANSWER
 
 
+def test_prompted_tools_are_held_too(server, start_proxy, say):
+    proxy = start_proxy(server, "--prompted-tools", "local")
+    assert made(say(call("hold", 2), proxy)) == [("hold", 2)]
+    assert made(say(call("hold", 77), proxy)) == []
+
+
 def test_a_requests_own_grammar_wins(say):
     reply = say(call("hold", 77), grammar="root ::= .*", tool_choice="none")
     assert reply.content == call("hold", 77)

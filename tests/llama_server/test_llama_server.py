@@ -213,7 +213,7 @@ def test_what_cannot_be_enforced_is_logged_once(llama, start_proxy):
         chat(proxy, messages=[*QUESTION, {"role": "assistant", "content": "It"}], max_tokens=1)
         own = chat(proxy, tool_choice="required", grammar='root ::= "</think>mine"')
         assert own.content == "mine"
-    assert [proxy.log.count(word) for word in ("json_schema", "prefill", "of its own")] == [1, 1, 1]
+    assert [proxy.log.count(word) for word in ("json_schema", "prefill", "of its own")] == [0, 1, 1]
 
 
 @each([HERMES, LAGUNA])

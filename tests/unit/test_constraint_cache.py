@@ -16,7 +16,7 @@ def grammar_of(constraints, key, dialect="hermes", prefill="", **fields):
     request = {"tools": [function_tool("f", "", {"properties": {key: {}}})]} | fields
     route = Route(SimpleNamespace(settings=Settings()), request, profile)
     route.enforces = ("forced call", "answer", "free call")
-    constraint = asyncio.run(constraints.of(profile, route))
+    constraint = asyncio.run(constraints.of(request, profile, route))
     return constraint and constraint.grammar
 
 

@@ -33,7 +33,7 @@ from proxy.wire.errors import ApiError
 def chatsieve(context: click.Context, /, **options: object) -> None:
     """Turn a local model's raw text into reasoning, content and tool calls.
 
-    With no command, serve as a proxy in front of `llama-server --skip-chat-parsing` or vLLM.
+    With no command, serve as a proxy in front of llama-server, vLLM or a Gradio app.
     Each option is also a CHATSIEVE_* variable and a key of the config file.
     """
     if context.invoked_subcommand is None:

@@ -23,7 +23,7 @@ from proxy.parsing.result import ToolCall
 from proxy.wire.chat_request import text_of
 
 MAX_CHARACTERS = 8 * 2**20
-_ENTRY_COST = 200  # what an entry takes beside its text, in the same units
+MAX_REPLIES = 4000
 _LONGEST_COMPARED = 2**18  # longer arguments must come back to the byte
 
 
@@ -41,8 +41,8 @@ class ReasoningMemory:
         with self._lock:
             self._forget(key)
             self._entries[key] = text
-            self._size += len(text) + _ENTRY_COST
-            while self._size > MAX_CHARACTERS:
+            self._size += len(text)
+            while self._size > MAX_CHARACTERS or len(self._entries) > MAX_REPLIES:
                 self._forget(next(iter(self._entries)))
 
     def restored(self, credentials: Credentials, messages: list[Json]) -> list[Json]:
@@ -71,7 +71,7 @@ class ReasoningMemory:
 
     def _forget(self, key: bytes) -> None:
         if key in self._entries:
-            self._size -= len(self._entries.pop(key)) + _ENTRY_COST
+            self._size -= len(self._entries.pop(key))
 
 
 def context_of(message: Json) -> bytes:

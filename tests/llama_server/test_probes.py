@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from aiohttp import web
 
+from tests.llama_server.test_llama_server import doctor
 from tests.support.llama import LlamaServer
 from tests.support.models import HERMES
 from tests.support.processes import eventually
@@ -138,17 +139,34 @@ def test_what_was_last_known_outlives_failed_probes(fault, engine, upstream, pro
     eventually(has_fallen_back)
 
 
-def test_llama_swaps_banner_is_not_learnt_as_reasoning(engine, upstream, proxy):
-    to_model = relay_to(engine, lambda request: request.raw_path.removeprefix("/upstream/coder"))
+@pytest.fixture
+def to_model(engine, upstream):
+    """Makes the stand-in a llama-swap with one model, and returns what reaches that model."""
+    relay = relay_to(engine, lambda request: request.raw_path.removeprefix("/upstream/coder"))
     listing = {"data": [{"id": "coder", "owned_by": "llama-swap"}]}
-    banner = event({"choices": [{"delta": {"reasoning_content": "loading model: coder"}}]})
 
     async def swap(request):
         if request.path.startswith("/upstream/"):
-            return await to_model(request)
+            return await relay(request)
         return web.json_response(listing if request.path == "/v1/models" else {})
 
-    upstream.other = swap
+    upstream.other, upstream.chat = swap, relay
+    return relay
+
+
+def test_doctor_sees_a_llama_swap_filter_that_switches_thinking_off(to_model, engine, upstream):
+    async def filtered(request):
+        body = await request.json() | {"chat_template_kwargs": {"enable_thinking": False}}
+        return web.json_response(fetch(f"{engine.url}/v1/chat/completions", body).json())
+
+    assert doctor(upstream)[0] == []
+    upstream.chat = filtered
+    failed, output = doctor(upstream)
+    assert ("filters" in failed, "setParams" in output) == (True, True)
+
+
+def test_llama_swaps_banner_is_not_learnt_as_reasoning(to_model, upstream, proxy):
+    banner = event({"choices": [{"delta": {"reasoning_content": "loading model: coder"}}]})
     upstream.chat = lambda request: play(request, [banner, *stream_of(TEXT[0])])
     assert said(chat(proxy, model="coder", stream=True)) == (
         "loading model: coderLook.",

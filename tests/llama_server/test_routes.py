@@ -13,11 +13,11 @@ from tests.llama_server.test_llama_server import (
     tool_loop,
 )
 from tests.support.llama import LlamaServer, pick
-from tests.support.models import HERMES, LAGUNA, NO_TOOLS
+from tests.support.models import HARMONY, HERMES, LAGUNA, NO_TOOLS
 from tests.support.processes import Proxy, eventually
 from tests.support.projector import image, write_projector
 from tests.support.stand_in import relay_to
-from tests.support.web import QUESTION, TOOLS, chat, fetch, send
+from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch, send
 
 PLAIN = {
     "messages": QUESTION,
@@ -145,6 +145,12 @@ def test_tool_loop_on_a_server_with_no_flags(model, llama, start_proxy):
     tool_loop(proxy, thinks=bool(model.thought), stream=True, key="key")
     tool_loop(proxy, False, key="key", chat_template_kwargs={"enable_thinking": False})
     assert chat(proxy).response.status == 401
+
+
+def test_a_forced_gpt_oss_call_is_not_lost(llama, start_proxy):
+    proxy = start_proxy(llama(HARMONY, [HARMONY.thought + HARMONY.call], parses=True))
+    for choice in ("required", {"type": "function", "function": {"name": "read_file"}}):
+        assert chat(proxy, tool_choice=choice).parsed_calls == [("read_file", ARGUMENTS)]
 
 
 def test_the_raw_route_behind_the_servers_router(llama, start_proxy):

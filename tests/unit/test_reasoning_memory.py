@@ -2,7 +2,12 @@
 
 import pytest
 
-from proxy.generation.reasoning_memory import MAX_CHARACTERS, ReasoningMemory, context_of
+from proxy.generation.reasoning_memory import (
+    MAX_CHARACTERS,
+    MAX_REPLIES,
+    ReasoningMemory,
+    context_of,
+)
 from proxy.parsing.result import ToolCall
 from proxy.wire.chat_request import tool_call
 
@@ -66,6 +71,13 @@ def test_what_was_used_least_recently_is_forgotten():
         memory.remember(KEY, b"", call, "x" * (MAX_CHARACTERS // 8))
         assert restored(memory) == "My plan."
     assert [bool(restored(memory, call)) for call in calls] == [False] * 13 + [True] * 7
+
+
+def test_short_thoughts_are_bounded_by_their_number():
+    memory = remembering()
+    for number in range(MAX_REPLIES):
+        memory.remember(KEY, b"", call := ToolCall(f"other_{number}", "read", "{}"), "x")
+    assert (restored(memory), restored(memory, call)) == (None, "x")
 
 
 def test_one_huge_thought_does_not_push_out_the_rest():

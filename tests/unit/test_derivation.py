@@ -256,6 +256,11 @@ def test_a_closer_that_only_the_source_shows():
     assert read(detect(source).row, "Hm.<done>Sunny.", "think") == ("Hm.", "Sunny.", [])
 
 
+def test_a_closer_that_only_an_empty_block_in_the_source_shows():
+    source = template() + "{{ '<|plan|>\\n\\n<|done|>' if own_switch else '<|plan|>' }}"
+    assert read(detect(source).row, "Hm.<|done|>Sunny.", "think") == ("Hm.", "Sunny.", [])
+
+
 def test_with_nothing_known_there_is_no_row():
     nothing = dict.fromkeys(detection.PROBES)
     assert detection.detect(TABLE, nothing, "", "", None).row is None

@@ -56,10 +56,18 @@ def _reasoning_pairs(turns: Turns, known: list[Pair]) -> Iterator[Pair]:
         yield empty_block[0], empty_block[1]
     for closer in _KEEPS_THE_END.findall(turns.source):
         yield opened or markers.opener_for(closer.strip()), closer.strip()
+    if opened and markers.closer_for(opened) not in turns.source:
+        yield opened, _next_in_source(opened, turns.source)
     yield opened, markers.closer_for(opened)
     # The system prompt may ask for reasoning, or the source may look for it.
     shown = turns.whole("thinking_on") + turns.source
     yield from (pair for pair in known if pair[0] in shown and pair[1] in shown)
+
+
+def _next_in_source(opener: str, source: str) -> str:
+    """A template that has a switch of its own for reasoning writes an empty block somewhere."""
+    after_opener = re.findall(rf"{re.escape(opener)}(?:\\n|\s){{0,4}}([^\s'\"\\]{{3,60}})", source)
+    return next(filter(markers.is_token, after_opener), "")
 
 
 def _around_thought(turns: Turns, probe: str, sequel: str, plain_probe: str) -> Pair:

@@ -26,6 +26,16 @@ __all__ = ["BadRow", "Table", "default_start", "fields_of", "suggestion"]
 
 # Which models a row is for says nothing about a row that extends it.
 _NOT_INHERITED: dict[str, Any] = {"models": (), "think_models": (), "content_models": ()}
+# Users may have stored a whole row of their own under any other name before it became built in.
+# Such a row, which has a `body` and extends nothing, must not start to inherit from ours.
+_ALWAYS_BUILT_IN = frozenset([
+    "laguna", "glm", "hermes", "qwen-xml", "kimi-k2", "kimi-k3", "deepseek-v3.1", "deepseek-v3",
+    "deepseek-dsml", "harmony", "llama3", "pythonic", "mistral", "gemma4", "minimax-m2", "seed-oss",
+    "generic", "ernie", "trinity", "longcat", "granite", "granite-20b-fc", "jamba", "hunyuan-a13b",
+    "phi4-mini", "xlam", "internlm", "cohere", "gigachat3", "gigachat3.5", "inkling", "apertus",
+    "plamo3", "ling3", "iquest", "hunyuan-v4", "hunyuan-v3", "mimo", "nanbeige", "dots", "step3",
+    "functiongemma",
+])  # fmt: skip
 
 log = logging.getLogger("chatsieve")
 
@@ -99,6 +109,8 @@ class Table:
         base = _base(name, given)
         if "extends" in given and base not in self._values:
             raise BadRow(name, "extends", f"there is no dialect {base!r}")
+        if "body" in given and "extends" not in given and name not in _ALWAYS_BUILT_IN:
+            return own
         return self._values.get(base, {}) | (_NOT_INHERITED if base != name else {}) | own
 
 

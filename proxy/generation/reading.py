@@ -16,7 +16,7 @@ from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
-from proxy.parsing.output import MISFIT, UNOFFERED
+from proxy.parsing.output import MAX_HELD, MISFIT, UNOFFERED
 from proxy.parsing.parser import Parser
 from proxy.parsing.tools import Tools
 from proxy.profile import Profile
@@ -75,6 +75,7 @@ class ChoiceReader:
         self._plain: Callable[[str], Region | None] | None = None
         may_be_either = extraction in ("maybe", "probably") and self.starts_in == "think"
         self._undecided: list[str] | None = [] if may_be_either else None
+        self._undecided_size = 0
         self._watches_for_closer = may_be_either or extraction in ("yes", "probably")
         self._recent = ""
         self._engines_calls: dict[str, tuple[list[str], list[str], list[str]]] = {}
@@ -127,7 +128,8 @@ class ChoiceReader:
         if self._undecided is not None:
             self._undecided.append(text)
             self._report(text, [])
-            if self.extracts_reasoning is None:
+            self._undecided_size += len(text)
+            if self.extracts_reasoning is None and self._undecided_size <= MAX_HELD:
                 return []
             return self._release_undecided()
         return self._report(text, self._parse(text))

@@ -31,6 +31,7 @@ from proxy.engines.model_info import ModelInfo
 from proxy.engines.openai import Engine, Finding, Route, WrongSetup
 from proxy.engines.snapshots import Follower, is_placeholder
 from proxy.jsonio import Json, as_object, dumps, load_object, loads, objects_in
+from proxy.parsing.dialect import Dialect
 from proxy.profile import Profile
 from proxy.settings import EFFORTS, GradioSettings, Settings
 from proxy.wire import chat_request as chat
@@ -548,7 +549,8 @@ class _Decoder:
         self._has_tools = call.link.origin.has_tools
         openers = profile.row.call_open + profile.row.loose_open if self._has_tools else ()
         self._thoughts = Follower()
-        self._text = Follower(("<think>", *openers), [*map(str, stops)])
+        self._row = profile.row
+        self._text = Follower((*profile.row.think_open, *openers), [*map(str, stops)])
         self._said = ("", "")  # the thoughts and the text of the latest output
         field = call.link.settings.reasoning_field
         self._reasoning_key = "reasoning_content" if field == "both" else field
@@ -601,7 +603,7 @@ class _Decoder:
         if as_object(output).get("__type__") == "update":
             output = output.get("value")  # type: ignore[union-attr]
         before = self._said
-        self._said = before if output is None else _reply_in(output, self._history)
+        self._said = before if output is None else _reply_in(output, self._history, self._row)
         thoughts, text = self._said
         if is_last:
             self._finish(self._part(self._thoughts.finish(thoughts), self._text.finish(text)))
@@ -649,7 +651,7 @@ class _Decoder:
         )
 
 
-def _reply_in(output: Any, history: list[_Turn]) -> tuple[str, str]:
+def _reply_in(output: Any, history: list[_Turn], row: Dialect) -> tuple[str, str]:
     """The thoughts and the text. An output is a text, a message, or a list that may be the chat."""
     messages = [each for item in _as_list(output) for each in _messages(item)]
     # The app may show the old turns before it adds the user's new one, or never add that.
@@ -660,9 +662,10 @@ def _reply_in(output: Any, history: list[_Turn]) -> tuple[str, str]:
     start = max((at + 1 for at, each in enumerate(messages) if each.role == "user"), default=0)
     texts: dict[str, list[str]] = {"thought": [], "assistant": []}
     for role, text in messages[start:]:
-        if role == "assistant" and text.lstrip().startswith("<think>"):
+        if role == "assistant" and text.lstrip().startswith(row.think_open[:1]):
             # Some apps turn this into a thought once it is closed, and it must not go out twice.
-            thought, is_closed, text = text.lstrip().removeprefix("<think>").partition("</think>")
+            opened = text.lstrip().removeprefix(row.think_open[0])
+            thought, is_closed, text = opened.partition(row.think_close[0])
             texts["thought"].append(thought if is_closed else re.sub(r"</?\w*$", "", thought))
         texts.setdefault(role, []).append(text)
     thoughts, said = (

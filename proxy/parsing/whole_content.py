@@ -86,7 +86,7 @@ def _opener(attempt: Attempt) -> Reading[str]:
 
 
 def _tag(buffer: Buffer) -> Reading[bool]:
-    """Reads a tag such as <call>, <|call|> or [CALL], or nothing."""
+    """Reads a tag such as <do>, <|do|> or [DO], or nothing."""
     start = buffer.position
     if (yield from buffer.accept("<")):
         first = yield from buffer.peek()

@@ -14,11 +14,11 @@ from proxy.parsing.dialect import Dialect
 
 def calls_as_text(messages: list[Json], row: Dialect, keep_results: bool = False) -> list[Json]:
     """Results become the user's words, unless `keep_results` says that the template shows them."""
-    written: list[Json] = []
+    turns: list[list[Json]] = []
     after_result = False
     for message in messages:
         if not isinstance(message, dict):  # that is the engine's to refuse
-            written.append(message)
+            turns.append([message])
             continue
         is_result = message.get("role") == "tool" and not keep_results
         if calls := objects_in(message.get("tool_calls")):
@@ -27,13 +27,18 @@ def calls_as_text(messages: list[Json], row: Dialect, keep_results: bool = False
         elif is_result:
             message = {"role": "user", "content": message.get("content") or ""}
         # Such templates often insist that the roles alternate.
-        follows_user = bool(written) and as_object(written[-1]).get("role") == "user"
+        follows_user = bool(turns) and as_object(turns[-1][0]).get("role") == "user"
         if (is_result or after_result) and follows_user and message.get("role") == "user":
-            earlier = written.pop()
-            message = earlier | {"content": _joined(earlier.get("content"), message.get("content"))}
-        written.append(message)
+            turns[-1].append(message)
+        else:
+            turns.append([message])
         after_result = is_result
-    return written
+    return [
+        turn[0] | {"content": _joined(*(each.get("content") for each in turn))}
+        if len(turn) > 1
+        else turn[0]
+        for turn in turns
+    ]
 
 
 def write_calls(row: Dialect, calls: list[Json]) -> str:

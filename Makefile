@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

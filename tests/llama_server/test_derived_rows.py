@@ -42,14 +42,17 @@ INSTRUCTED = SILENT._replace(
 def test_a_derived_row_reads_and_constrains(parses, llama, start_proxy):
     wrong = UNKNOWN.call.replace("40", "forty")
     texts = [UNKNOWN.thought + text for text in (UNKNOWN.call, UNKNOWN.answer, wrong)]
-    proxy = start_proxy(llama(UNKNOWN, texts, *["--special"] * (not parses), parses=parses))
+    server = llama(UNKNOWN, texts, *["--special"] * (not parses), parses=parses)
+    proxy = start_proxy(server)
     for fields in ({}, {"stream": True}, {"tool_choice": "required"}):
         reply = chat(proxy, model="local", **pick(0), **fields)
         assert (reply.reasoning, reply.content, reply.parsed_calls) == ("Look.", "", CALLED)
     reply = chat(proxy, model="local", **pick(1))
     assert (reply.reasoning, reply.content, reply.finish) == ("Look.", UNKNOWN.answer, "stop")
-    held = chat(proxy, model="local", max_tokens=40, **pick(2))
-    assert held.response.status == 200 and b"forty" not in held.response.body
+    free = start_proxy(server, "--constrain", "forced")
+    held, unheld = (chat(to, model="local", max_tokens=80, **pick(2)) for to in (proxy, free))
+    assert unheld.parsed_calls == [("read_file", ARGUMENTS | {"limit": "forty"})]
+    assert held.response.status == 200 and "forty" not in str(held.calls)
 
 
 @pytest.mark.parametrize("parses", [False, True])

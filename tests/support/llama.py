@@ -56,7 +56,7 @@ class LlamaServer(Process):
         # Another server may have the old file mapped.
         (folder / "first.gguf").unlink(missing_ok=True)
         write_model(folder / "first.gguf", model, texts, recurrent)
-        argv = ["--port", self.port, "--threads", 1, *flags]
+        argv = ["--port", self.port, "--threads", 1, "--seed", 1, *flags]
         argv += ["--models-dir", folder] if router else ["-m", folder / "first.gguf", "-a", "local"]
         argv += [] if parses else ["--skip-chat-parsing"]
         super().__init__(program, *argv, env={"LLAMA_CACHE": str(folder / "cache")})

@@ -13,6 +13,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LONG_TEXT = 2**15  # characters for the parser, which may spend a microsecond or two on each
+LONG_READ = 2**13  # bytes of a stream at once, which may hold a hundred calls
 LARGE_REQUEST = 2**20  # bytes
 MANY_VALUES = 2000  # of a schema, or objects of a request; each may take tens of microseconds
 

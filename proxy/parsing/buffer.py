@@ -20,6 +20,7 @@ T = TypeVar("T")
 Reading = Generator[None, None, T]
 Sink = Callable[[str], object]
 
+_LONGEST_MATCH = 2**15  # no other thread can run during a match
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -169,7 +170,7 @@ class Buffer:
 
     def take_arrived(self, pattern: re.Pattern[str]) -> str:
         """Reads what `pattern` matches in the text that is here already, without waiting."""
-        found = pattern.match(self._text, self._index)
+        found = pattern.match(self._text, self._index, self._index + _LONGEST_MATCH)
         self._index = found.end() if found else self._index
         return found[0] if found else ""
 

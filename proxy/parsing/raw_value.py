@@ -20,7 +20,6 @@ from proxy.schema.reading import Schema
 _GLANCE = 32
 _MOST_SURPLUS = 2
 _MAYBE_NOT_TEXT = re.compile(r'\s*(?:[\[{("]|[-+.\w]*\s*$)')
-_FIRST_QUOTE = re.compile("[\"']")
 
 
 class RawValue:
@@ -110,8 +109,7 @@ class RawValue:
         """An array or an object, in JSON's spelling or in Python's, and the repairs it needed."""
         if len(schema.kinds) == len(KINDS) and not read_whole(text, JsonReader):
             return None, []  # where any value will do, so will the text
-        quote = _FIRST_QUOTE.search(text)
-        if not (quote and quote[0] == "'"):
+        if "'" not in text.partition('"')[0]:  # the first quote shows whose spelling it is
             value, repairs = read_mended(text, schema)
             if value:
                 return value, repairs

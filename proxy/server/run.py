@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import gc
 import logging
 import math
 import os
@@ -25,7 +26,9 @@ log = logging.getLogger("chatsieve")
 
 _BACKLOG = 2048
 _SPARE_DESCRIPTORS = 32  # for the process itself, probes, and clients that are told to come back
-_SWITCH_INTERVAL = 0.001  # seconds that a worker thread may keep the streams waiting
+# The seconds that a worker thread may keep the streams waiting. That wait starts anew at each of
+# the worker's system calls, such as the one for a call's id, so it must be shorter than their gaps.
+_SWITCH_INTERVAL = 0.00005
 
 
 class CannotListen(Exception):
@@ -63,6 +66,7 @@ async def serve(settings: Settings, table: Table) -> None:
         log.info(
             "listening on %s, in front of %s", url, settings.upstream_socket or settings.upstream
         )
+        gc.freeze()  # or each full collection walks all that was loaded, while every stream waits
         _notify("READY=1")
         await stop.wait()
         _notify("STOPPING=1")

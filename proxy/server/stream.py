@@ -99,7 +99,11 @@ class Stream:
         try:
             while True:
                 received += len(data)
-                if is_all_long or (received > workers.LONG_TEXT and _is_long(data, rewriter, run)):
+                if (
+                    is_all_long
+                    or len(data) > workers.LONG_READ
+                    or (received > workers.LONG_TEXT and _holds_much(rewriter, run))
+                ):
                     output = await self._feed_on_worker(rewriter, data)
                 else:
                     output = rewriter.feed(data)
@@ -158,9 +162,9 @@ class Stream:
             self._check_later()
 
 
-def _is_long(data: bytes, rewriter: Rewriter, run: Run) -> bool:
-    """Whether this read could set off long work: it is large, or may complete something large."""
-    waiting = len(data) + rewriter.decoder.pending
+def _holds_much(rewriter: Rewriter, run: Run) -> bool:
+    """Whether the next read may complete something large, and so set off long work."""
+    waiting = rewriter.decoder.pending
     for reader in run.readers:
         waiting += reader.held
     return waiting > workers.LONG_TEXT

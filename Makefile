@@ -20,7 +20,7 @@ bench: .venv/installed-bench
 
 FUZZ_SECONDS ?= 180
 fuzz: .venv/installed-fuzz
-	for target in sse json-object name-json tagged literal; do \
+	for target in sse json-object name-json tagged elements literal harmony; do \
 	  $(BIN)/python -m tests.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 

@@ -95,7 +95,7 @@ class _Examination:
 
     def _say(self, check: str, finding: str, fix: str = "") -> None:
         mark = click.style("FAIL", fg="red") if fix else click.style("ok  ", fg="green")
-        click.echo(f"{mark}  {check:13} {printable(finding)}")
+        click.echo(f"{mark}  {check:13} {printable(' '.join(finding.split()))}")
         if fix:
             self.problems += 1
             click.echo(f"      {'':13} fix: {fix}")

@@ -370,7 +370,9 @@ def doctor(server, *flags):
 
 
 def test_doctor_on_a_healthy_server(llama):
-    failed, output = doctor(llama(KIMI, [KIMI.thought + KIMI.call], "--special"))
+    server = llama(KIMI, [KIMI.thought + KIMI.call], "--special")
+    # The scripted model calls a tool that doctor does not offer, which a grammar would forbid.
+    failed, output = doctor(server, "--constrain", "forced")
     assert not failed
     for finding in (
         "llama-server",
@@ -380,6 +382,13 @@ def test_doctor_on_a_healthy_server(llama):
         "read_file",
     ):
         assert finding in output
+
+
+def test_doctor_shows_its_test_call_on_one_line(llama):
+    call = '<tool_call>\n{"name": "get_weather", "arguments": {\n"city": "Paris"}}\n</tool_call>'
+    failed, output = doctor(llama(HERMES, [HERMES.thought + call], "--special"))
+    assert not failed
+    assert output.endswith('test call     get_weather { "city": "Paris"}\n')
 
 
 def test_doctor_names_each_problem(llama):

@@ -137,7 +137,7 @@ def test_parse_colours_a_terminal_and_defuses_escapes():
 
 
 def test_demo_once():
-    result = run("demo", "--once")
+    result = run("demo", "--once", env={"COLUMNS": "120"})
     assert result.returncode == 0
     for shown in ("canned", "<arg_key>limit</arg_key>", '"tool_calls": [', '\\"limit\\": 40'):
         assert shown in result.stdout

@@ -6,29 +6,31 @@ from statistics import median
 from benchmarks import conversation, harness
 
 STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 9
+FEW_TOKENS = 4  # a reply this short shows what a request costs to set up and to end
 # One token in ten is a newline or could begin a marker, and so takes the parser's slow path.
 WORDS = [" The", " loop", " is", " off", " by", " one", ",", " so", ".\n", " use"] * 9
 WORDS += [" if", " i", " <", " n", " and", " not", " the", " other", " one", "."]
 
 
-async def load(to, api, choices):
+async def load(to, tokens, api, choices):
     body = conversation.request(api, turns=0, tools=1)
 
     async def stream(http, number):
         await asyncio.sleep(GAP * number / STREAMS)
-        pieces = ["Hm</think>So", *WORDS[1:]] if number % 2 else WORDS
+        pieces = (["Hm</think>So", *WORDS[1:]] if number % 2 else WORDS)[:tokens]
         path = conversation.PATHS[api]
         async with harness.ask(http, to, pieces, GAP, body, path, choices=choices) as response:
-            assert (await response.read()).count(b"data: ") >= TOKENS
+            assert (await response.read()).count(b"data: ") >= tokens
 
     async with harness.session() as http:
         await asyncio.gather(*(stream(http, number) for number in range(STREAMS)))
 
 
-def cost(to, api, choices=1):
+def cost(tokens, to, api, choices=1):
+    """Microseconds for one request."""
     before = harness.cpu_microseconds(to)
-    asyncio.run(load(to, api, choices))
-    return (harness.cpu_microseconds(to) - before) / (STREAMS * TOKENS)
+    asyncio.run(load(to, tokens, api, choices))
+    return (harness.cpu_microseconds(to) - before) / STREAMS
 
 
 def run():
@@ -49,8 +51,18 @@ def run():
             "chat, raw route": (raw, "chat"),
             "chat, --admin-port": (watched, "chat"),
         }
-        rounds = [[cost(*case) for case in cases.values()] for _ in range(ROUNDS + 1)][1:]
-    ratios = [median(costs[at] / costs[0] for costs in rounds) for at in range(len(cases))]
-    for at, name in enumerate(cases):
-        print(f"{name:18} {median(costs[at] for costs in rounds):6.1f} us  {ratios[at]:.2f}x")
-    return max(ratios[1:4]) <= 1.2
+        rounds = [
+            {name: (cost(TOKENS, *case), cost(FEW_TOKENS, *case)) for name, case in cases.items()}
+            for _ in range(ROUNDS + 1)
+        ][1:]
+    ratios = {}
+    print(f"{'':18} per token  ratio  a short reply  each further token")
+    for name in cases:
+        ratios[name] = median(costs[name][0] / costs["bare relay"][0] for costs in rounds)
+        long, short = map(median, zip(*(costs[name] for costs in rounds), strict=True))
+        further = (long - short) / (TOKENS - FEW_TOKENS)
+        print(
+            f"{name:18} {long / TOKENS:6.0f} us {ratios[name]:5.2f}x "
+            f"{short / 1000:11.1f} ms {further:16.0f} us"
+        )
+    return max(ratios["chat"], ratios["Messages"], ratios["Responses"]) <= 1.2

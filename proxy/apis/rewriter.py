@@ -53,6 +53,6 @@ class Rewriter:
 
     def _count(self, delta: Delta) -> None:
         self.progress += not isinstance(delta, Other) or delta.is_work
-        if isinstance(delta, Chunk):
+        if isinstance(delta, Chunk) and delta.has_counts:
             self.usage = self.usage.updated(delta.usage)
             self.timings = delta.timings or self.timings

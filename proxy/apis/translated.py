@@ -96,7 +96,8 @@ class TranslatedReply:
             return b""
         if isinstance(delta, End):
             return self._fail(delta.error) if delta.error else b""
-        self._usage = self._usage.updated(delta.usage)
+        if delta.has_counts:
+            self._usage = self._usage.updated(delta.usage)
         reader = self._reader
         if not (reader and delta.choices):
             return b""

@@ -77,6 +77,10 @@ class Chunk:
         return str(self.envelope.get("model") or "")
 
     @property
+    def has_counts(self) -> bool:
+        return "usage" in self.envelope or "timings" in self.envelope
+
+    @property
     def timings(self) -> Json:
         return as_object(self.envelope.get("timings"))
 

@@ -6,7 +6,6 @@ engine left the reasoning in, or the reasoning was empty and the engine removed 
 is held until a closer or the end shows which.
 """
 
-import io
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -66,7 +65,8 @@ class ChoiceReader:
         self.held = 0  # roughly how many characters the parser has yet to settle
         self.ending: Ending | None = None
         self.finish_reason: str | None = None  # as the engine gave it, or "tool_calls"
-        self.reasoning: io.StringIO | None = None  # kept only if someone puts a buffer here
+        # Kept only if someone puts a buffer here. A StringIO would hold an object for each token.
+        self.reasoning: bytearray | None = None
         self.call_events: list[Event] = []  # kept only along with the reasoning
 
         self._prefill = prefill
@@ -117,8 +117,8 @@ class ChoiceReader:
     def pass_plain(self, text: str) -> Region | None:
         """The fast path: the region of `text`, if it goes out as it is. Otherwise `feed` it."""
         region = self._plain(text) if self._plain else None
-        if region == "think" and self.reasoning:
-            self.reasoning.write(text)
+        if region == "think" and self.reasoning is not None:
+            self.reasoning += text.encode(errors="surrogatepass")
         return region
 
     def feed(self, text: str) -> list[Event]:
@@ -208,15 +208,16 @@ class ChoiceReader:
         self._recent = recent[-max(map(len, closers), default=1) :]
 
     def _report(self, text: str, events: list[Event]) -> list[Event]:
-        if self.new_call_id or self.reasoning:
+        kept = self.reasoning
+        if self.new_call_id or kept is not None:
             for position, event in enumerate(events):
                 if isinstance(event, Text):
-                    if self.reasoning and event.region == "think":
-                        self.reasoning.write(event.text)
+                    if kept is not None and event.region == "think":
+                        kept += event.text.encode(errors="surrogatepass")
                     continue
                 if isinstance(event, CallStart) and self.new_call_id:
                     events[position] = CallStart(self.new_call_id(), event.name)
-                if self.reasoning:
+                if kept is not None:
                     self.call_events.append(events[position])
         if self.tap:
             self.tap(text, events)

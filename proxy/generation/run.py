@@ -8,7 +8,6 @@ A request is sent again only where that cannot cost a reply:
   so we ask again before any text is passed on. Parsing is then never off for want of a probe.
 """
 
-import io
 import logging
 import re
 import sys
@@ -101,7 +100,7 @@ class Run:
         options = sent.options if profile.reads_calls else replace(sent.options, tools={})
         reader = ChoiceReader(profile, options, sent.prefill)
         if self._planner.memory and sent.options.tools:
-            reader.reasoning = io.StringIO()
+            reader.reasoning = bytearray()
         reader.on_finish = self._learn
         self.readers.append(reader)
         if self.on_reader:
@@ -232,8 +231,9 @@ class Run:
             self._engine.link.remember(
                 EXTRACTS_REASONING, reader.extracts_reasoning, reader.profile.model
             )
-        memory, calls = self._planner.memory, assemble(reader.call_events).calls
-        if memory and calls and reader.reasoning and (text := reader.reasoning.getvalue()):
+        memory = self._planner.memory
+        if memory and reader.reasoning and (calls := assemble(reader.call_events).calls):
+            text = reader.reasoning.decode(errors="surrogatepass")
             memory.remember(self._origin.credentials, self._context, calls[0], text)
 
 

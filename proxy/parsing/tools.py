@@ -23,7 +23,7 @@ class Tools:
 
     def __init__(self, offered: Mapping[str, Any], excluded: Collection[str] = ()) -> None:
         self._offered = offered
-        self._excluded = frozenset(excluded)
+        self._excluded = dict.fromkeys(excluded)
         self._schemas: dict[str, Schema] = {}
 
     def __contains__(self, name: str) -> bool:

@@ -138,7 +138,7 @@ class Flow:
             reasoning_keys=() if body.get("include_reasoning") is False else keys,
             legacy=is_legacy(body),
             wants_logprobs=bool(body.get("logprobs") or body.get("n_probs")),
-            custom_tools=custom_names(body) if origin.has_custom_tools else frozenset(),
+            custom_tools=custom_names(body) if origin.has_custom_tools else (),
         )
         run = Run(self._planner, has_functions, received.info, origin)
         return run, ChatReply(run.new_reader, style, lambda: run.will_parse)
@@ -206,7 +206,7 @@ class Flow:
         self._streams.add(stream)
         stream.tap = exchange.wrote if exchange.observers else None
         try:
-            async with stream.watched():
+            async with stream:
                 with contextlib.closing(await run.start()) as generation:
                     exchange.rewriter = Rewriter(generation.decoder, reply)
                     yield generation, exchange.rewriter

@@ -7,8 +7,9 @@ has stalled, and the reply then ends in an error. So does one that outlives the 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from time import monotonic
+from types import TracebackType
 
 from aiohttp import web
 
@@ -51,21 +52,25 @@ class Stream:
         self._deadline = asyncio.timeout(None)
         self._interruption: ApiError | None = None
 
-    @contextlib.asynccontextmanager
-    async def watched(self) -> AsyncIterator[None]:
-        """Raises the error that `interrupt` is given."""
+    async def __aenter__(self) -> None:
+        """The stream is watched inside this block, which raises the error given to `interrupt`."""
+        await self._deadline.__aenter__()
         self._check_later()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._timer
+        self._timer.cancel()
+        self._timer = None
         try:
-            async with self._deadline:
-                yield
+            await self._deadline.__aexit__(kind, error, traceback)
         except TimeoutError:
-            if self._interruption:
-                raise self._interruption from None
-            raise
-        finally:
-            assert self._timer
-            self._timer.cancel()
-            self._timer = None
+            assert self._interruption
+            raise self._interruption from None
 
     def interrupt(self, error: ApiError) -> None:
         if self._interruption is None:
@@ -94,6 +99,10 @@ class Stream:
         Each read waits for the write before it, so a slow client holds the engine back.
         """
         self._rewriter = rewriter
+        # Each token wakes every coroutine that its task is in, and the handler's task is in ten.
+        await asyncio.create_task(self._pump(generation, rewriter, run))
+
+    async def _pump(self, generation: Generation, rewriter: Rewriter, run: Run) -> None:
         read, data, received = generation.response.content.readany, generation.head, 0
         is_all_long = run.has_large_schema
         try:

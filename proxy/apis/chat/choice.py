@@ -1,5 +1,6 @@
 """Writes one choice's events as Chat Completions deltas, or as one message."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from proxy.apis.chat.custom_tools import to_custom_call
@@ -12,14 +13,14 @@ from proxy.parsing.result import assemble
 from proxy.wire.chat_request import tool_call
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Style:
     """What this client wants of a reply's shape."""
 
     reasoning_keys: tuple[str, ...] = ("reasoning_content",)  # empty: it wants no reasoning
     legacy: bool = False
     wants_logprobs: bool = False
-    custom_tools: frozenset[str] = frozenset()
+    custom_tools: Collection[str] = ()
 
 
 class ChoiceWriter:

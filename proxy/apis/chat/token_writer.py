@@ -12,21 +12,23 @@ class TokenWriter:
         self.choice = choice
         self._like = like
         self._reader = choice.reader
-        self._around = {
-            region: self._events([choice.delta(region, sse.SLOT)]).split(sse.ENCODED_SLOT)
-            for region in ("think", "content")
-        }
+        self._region = ""  # of the last text
+        self._around: list[bytes] = []  # the bytes around a text of that region
 
     def write(self, text: str) -> bytes:
-        if region := self._reader.pass_plain(text):
-            return dumps(text).join(self._around[region])
-        events = [] if self._reader.ending else self._reader.feed(text)
-        if not events:
-            return b""
-        first = events[0]
-        if len(events) == 1 and type(first) is Text:
-            return dumps(first.text).join(self._around[first.region])
-        return self._events(self.choice.deltas(events))
+        region = self._reader.pass_plain(text)
+        if not region:
+            events = [] if self._reader.ending else self._reader.feed(text)
+            if not events:
+                return b""
+            only = events[0]
+            if len(events) > 1 or type(only) is not Text:
+                return self._events(self.choice.deltas(events))
+            region, text = only.region, only.text
+        if region != self._region:
+            event = self._events([self.choice.delta(region, sse.SLOT)])
+            self._region, self._around = region, event.split(sse.ENCODED_SLOT)
+        return dumps(text).join(self._around)
 
     def _events(self, deltas: list[Json]) -> bytes:
         envelope, fields = self._like.envelope, self._like.choices[0].fields

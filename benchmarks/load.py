@@ -11,11 +11,11 @@ from tests.support.models import LAGUNA
 
 STREAMS, REQUESTS, WARM_UP, WORKERS = 9000, 20_000, 4000, 20
 LARGE_STREAMS = 200
-_ARRIVALS = 500  # streams a second
+_OPENING = 50  # streams that wait for their headers at one time; the others wait to be sent
 _SETTLE = 5  # seconds, until the probes' idle connection has closed
 
 
-async def is_right(http, proxy, number, gap, opened=None, is_slow_in_call=True):
+async def is_right(http, proxy, number, gap, on_open=None, is_slow_in_call=True):
     """A slow reply takes forty steps, most of them in its call or else in its reasoning."""
     thought, call = f"Stream {number}.", f"</think>{LAGUNA.call.replace('40', str(number))}"
     if is_slow_in_call:
@@ -24,8 +24,8 @@ async def is_right(http, proxy, number, gap, opened=None, is_slow_in_call=True):
         thought += " And so on." * 13
         pieces = [*harness.in_fours(thought), call]
     async with harness.ask(http, proxy, pieces, gap) as response:
-        if opened is not None:
-            opened.append(time.monotonic())
+        if on_open:
+            on_open()
         lines = (await response.read()).split(b"\n")
     if response.status != 200 or b'"error"' in lines[-3]:
         return False
@@ -49,11 +49,15 @@ async def in_turn(proxy, count):
 
 
 async def at_once(proxy, is_slow_in_call):
-    opened, gap = [], 2
+    opened, gap, turns = [], 2, asyncio.Semaphore(_OPENING)
+
+    def on_open():
+        opened.append(time.monotonic())
+        turns.release()
 
     async def arrive(number):
-        await asyncio.sleep(number / _ARRIVALS)
-        return await is_right(http, proxy, number, gap, opened, is_slow_in_call)
+        await turns.acquire()
+        return await is_right(http, proxy, number, gap, on_open, is_slow_in_call)
 
     async with harness.session() as http:
         results = await asyncio.gather(*map(arrive, range(STREAMS)))

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from proxy.workers import Turnstile
+
 T = TypeVar("T")
 MAX_ENTRIES = 256
 
@@ -28,6 +30,7 @@ class ProbeCache(Generic[T]):
     def __init__(self) -> None:
         self._results: dict[Hashable, tuple[T, float]] = {}
         self._running: dict[Hashable, _Running] = {}
+        self._waking = Turnstile()
 
     async def get(
         self,
@@ -54,6 +57,7 @@ class ProbeCache(Generic[T]):
             running = self._running[key] = _Running(task, time.monotonic(), insists)
         # Unlike `await`, this leaves the probe running for others if the client goes away.
         await asyncio.wait([running.task], timeout=running.started + seconds - time.monotonic())
+        await self._waking.pass_through()
         if not running.task.done():
             raise ProbeFailed(f"no answer in {seconds:g} s")
         answer: T = running.task.result()

@@ -1,9 +1,10 @@
 """What the model is held to for one request: its calls to their schemas, its answer to its own.
 
 An agent sends the same tools with every request, so grammars are kept. Compiling one may take a
-second, and happens on a worker thread.
+second, and happens on a worker thread. Requests that need it meanwhile wait for that one result.
 """
 
+import asyncio
 import hashlib
 from collections import OrderedDict
 from typing import NamedTuple
@@ -35,9 +36,14 @@ class _Wanted(NamedTuple):
     is_precomputed: bool
 
 
+_Key = tuple[_Wanted, bytes]
+
+
 class Constraints:
     def __init__(self, cache_size: int = _CACHE_SIZE) -> None:
-        self._cache: OrderedDict[tuple[_Wanted, bytes], tuple[str, str]] = OrderedDict()
+        self._cache: OrderedDict[_Key, tuple[str, str]] = OrderedDict()
+        self._compiling: dict[_Key, asyncio.Task[tuple[str, str]]] = {}
+        self._waking = workers.Turnstile()
         self._room = cache_size
 
     async def of(self, request: Json, profile: Profile, route: Route) -> Constraint | None:
@@ -78,10 +84,19 @@ class Constraints:
         if key in self._cache:
             self._cache.move_to_end(key)
             return self._cache[key]
-        grammars = await workers.call(True, _compile, wanted, tools, schema)
-        if key not in self._cache:  # another request may have been quicker
-            self._cache[key] = grammars
-            self._room -= _size(grammars)
+        if key not in self._compiling:
+            self._compiling[key] = asyncio.create_task(self._add(key, tools, schema))
+        grammars = await asyncio.shield(self._compiling[key])  # one client may leave, others stay
+        await self._waking.pass_through()
+        return grammars
+
+    async def _add(self, key: _Key, tools: Tools, schema: Json | None) -> tuple[str, str]:
+        try:
+            grammars = await workers.call(True, _compile, key[0], tools, schema)
+        finally:
+            del self._compiling[key]
+        self._cache[key] = grammars
+        self._room -= _size(grammars)
         while self._room < 0:
             self._room += _size(self._cache.popitem(last=False)[1])
         return grammars

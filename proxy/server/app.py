@@ -24,6 +24,7 @@ from proxy.server.flow import Flow
 from proxy.settings import Settings
 from proxy.warnings import warn_once
 from proxy.wire.errors import ApiError, out_of_descriptors
+from proxy.workers import Turnstile
 
 log = logging.getLogger("chatsieve")
 
@@ -45,6 +46,7 @@ class Proxy:
         self._observers = observers
         self._most_requests = most_requests
         self._cors = Cors(settings.cors_origin)
+        self._arrivals = Turnstile()
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -71,6 +73,7 @@ class Proxy:
                 api = _api_of(request, other)
                 with Exchange(api, self._observers) if api else contextlib.nullcontext():
                     raise out_of_descriptors()
+            await self._arrivals.pass_through()
             return await self._route(request, other)
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):

@@ -46,6 +46,8 @@ async def _has(template: Template, quirk: Quirk) -> bool:
         # What a template loses of the plainest tool loop, it loses of every other sample too.
         shows_calls = await keeps(TOOL_LOOP, with_calls=True)
         knows_tools = shows_calls or await keeps(TOOL_LOOP, with_calls=False)
+        if quirk.is_about_lost_calls:
+            return knows_tools and not shows_calls
         for sample in quirk.samples:
             counts = knows_tools or sample is TOOL_LOOP or not has_tool_use(sample)
             if counts and not await keeps(sample, shows_calls):

@@ -136,11 +136,12 @@ def with_results(messages: list[Json]) -> list[Json]:
     for message, following in pairwise([*messages, {}]):
         mended.append(message)
         if is_unanswered(message, following):
-            mended += [
-                {"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT}
-                for call in objects_in(message["tool_calls"])
-            ]
+            mended += map(_no_result, objects_in(message["tool_calls"]))
     return mended
+
+
+def _no_result(call: Json) -> Json:
+    return {"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT}
 
 
 def one_prefill(messages: list[Json]) -> list[Json]:
@@ -176,6 +177,15 @@ def _rounds(messages: list[Json]) -> list[list[Json]]:
     return rounds
 
 
+def _places_of_results(messages: list[Json]) -> dict[str, list[int]]:
+    """By the call's id, last first. Some clients give every call the same id."""
+    places: dict[str, list[int]] = {}
+    for at in reversed(range(len(messages))):
+        if messages[at].get("role") == "tool":
+            places.setdefault(str(messages[at].get("tool_call_id")), []).append(at)
+    return places
+
+
 def results_first(messages: list[Json]) -> list[Json]:
     """What was said while a call ran now follows its results."""
     mended = []
@@ -194,11 +204,7 @@ def one_call_a_turn(messages: list[Json]) -> list[Json]:
         if len(calls) < 2:
             mended += [first, *rest]
             continue
-        waiting: dict[str, list[int]] = {}  # some clients give every call the same id
-        for at in reversed(range(len(rest))):
-            if rest[at].get("role") == "tool":
-                waiting.setdefault(str(rest[at].get("tool_call_id")), []).append(at)
-        placed = set()
+        waiting, placed = _places_of_results(rest), set()
         for call in calls:
             mended.append(first | {"tool_calls": [call]})
             if places := waiting.get(str(call.get("id"))):
@@ -207,6 +213,31 @@ def one_call_a_turn(messages: list[Json]) -> list[Json]:
             first = {"role": "assistant", "content": ""}
         mended += [message for at, message in enumerate(rest) if at not in placed]
     return mended
+
+
+def calls_into_results(messages: list[Json]) -> list[Json]:
+    """In the assistant's own turn, the note would teach the model a wrong way to call."""
+    mended = []
+    for first, *rest in _rounds(messages):
+        if first is messages[-1] or not first.get("tool_calls"):
+            mended += [first, *rest]
+            continue
+        waiting, bare_calls, missing = _places_of_results(rest), [], []
+        for call in objects_in(first["tool_calls"]):
+            function = as_object(call.get("function"))
+            bare_calls.append(call | {"function": function | {"arguments": "{}"}})
+            if places := waiting.get(str(call.get("id"))):
+                at = places.pop()
+                rest[at] = _with_note_of(function, rest[at])
+            else:
+                missing.append(_with_note_of(function, _no_result(call)))
+        mended += [first | {"tool_calls": bare_calls}, *missing, *rest]
+    return mended
+
+
+def _with_note_of(function: Json, result: Json) -> Json:
+    note = f"[You called {function.get('name')} with {function.get('arguments')}]"
+    return with_more_content(result | {"content": note}, result.get("content"))
 
 
 def has_text_and_call(message: Json) -> bool:

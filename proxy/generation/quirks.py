@@ -31,6 +31,7 @@ class Quirk(NamedTuple):
     samples: list[list[Json]]  # a template that fails any of them has the quirk
     mend: Callable[[list[Json]], list[Json]]
     unless: list[Json] | None = None  # but if it keeps this one, it failed for another reason
+    is_about_lost_calls: bool = False  # the other quirks overlook those
 
 
 def has_tool_use(messages: list[Json]) -> bool:
@@ -116,6 +117,13 @@ QUIRKS = (
         [TOOL_LOOP],
         mends.tool_use_as_text,
         unless=[_USER, _bare(_CALL), _RESULT],
+    ),
+    Quirk(
+        "each call is noted in its result, as the template leaves calls out",
+        lambda history: any(each.get("tool_calls") for each in history.messages),
+        [TOOL_LOOP],
+        mends.calls_into_results,
+        is_about_lost_calls=True,
     ),
     Quirk(
         "each call is given a turn of its own",

@@ -42,11 +42,14 @@ _NEEDS_REASONING = """\
 _LOSING = HERMES.template.replace("{{ raise_exception('late system') }}", "").replace(
     "{{ m.content or '' }}", "{{ '' if m.role == 'system' or m.tool_calls else m.content }}"
 )
+# This one shows each message's text, results too, and never a call.
+_NO_CALLS = "{% for m in messages %}@{{ m.role }}: {{ m.content }}\n{% endfor %}@assistant: "
 MODELS = {
     "strict": HERMES._replace(template=_REFUSALS + HERMES.template),
     "needs reasoning": HERMES._replace(template=_NEEDS_REASONING + HERMES.template),
     "losing": HERMES._replace(template=_LOSING),
     "no row": NO_TOOLS,
+    "no calls": NO_TOOLS._replace(template=_NO_CALLS),
 }
 
 

@@ -79,6 +79,13 @@ def test_calls_that_share_an_id_keep_their_own_results():
     assert [first, second] == messages[2:]
 
 
+def test_a_call_that_the_template_leaves_out_is_noted_in_its_own_result():
+    messages, (_, first, second, result) = history("UPR")
+    _, _, unanswered, answered = mends.calls_into_results(messages)
+    assert answered["content"] == f'[You called read_file with {{"path": "{first}"}}]\n\n{result}'
+    assert second in unanswered["content"] and "not run" in unanswered["content"]
+
+
 junk = st.sampled_from([None, 5, "", "text", [], [1], {}, [{}], [{"type": "text"}]])
 roles = junk | st.sampled_from(["system", "developer", "user", "assistant", "tool"])
 fields = dict.fromkeys(("content", "tool_calls", "tool_call_id", "reasoning_content"), junk)

@@ -1,4 +1,4 @@
-"""Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams that reason (400 MB)"""
+"""Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams at once (400 MB)"""
 
 import asyncio
 import resource
@@ -11,11 +11,10 @@ from tests.support.models import LAGUNA
 
 STREAMS, REQUESTS, WARM_UP, WORKERS = 9000, 20_000, 4000, 20
 LARGE_STREAMS = 200
-_OPENING = 50  # streams that wait for their headers at one time; the others wait to be sent
 _SETTLE = 5  # seconds, until the probes' idle connection has closed
 
 
-async def is_right(http, proxy, number, gap, on_open=None, is_slow_in_call=True):
+async def is_right(http, proxy, number, gap, opened=None, is_slow_in_call=True):
     """A slow reply takes forty steps, most of them in its call or else in its reasoning."""
     thought, call = f"Stream {number}.", f"</think>{LAGUNA.call.replace('40', str(number))}"
     if is_slow_in_call:
@@ -24,8 +23,8 @@ async def is_right(http, proxy, number, gap, on_open=None, is_slow_in_call=True)
         thought += " And so on." * 13
         pieces = [*harness.in_fours(thought), call]
     async with harness.ask(http, proxy, pieces, gap) as response:
-        if on_open:
-            on_open()
+        if opened is not None:
+            opened.append(time.monotonic())
         lines = (await response.read()).split(b"\n")
     if response.status != 200 or b'"error"' in lines[-3]:
         return False
@@ -49,18 +48,11 @@ async def in_turn(proxy, count):
 
 
 async def at_once(proxy, is_slow_in_call):
-    opened, gap, turns = [], 2, asyncio.Semaphore(_OPENING)
-
-    def on_open():
-        opened.append(time.monotonic())
-        turns.release()
-
-    async def arrive(number):
-        await turns.acquire()
-        return await is_right(http, proxy, number, gap, on_open, is_slow_in_call)
-
+    opened, gap = [], 2
     async with harness.session() as http:
-        results = await asyncio.gather(*map(arrive, range(STREAMS)))
+        results = await asyncio.gather(
+            *(is_right(http, proxy, n, gap, opened, is_slow_in_call) for n in range(STREAMS))
+        )
     assert max(opened) - min(opened) < gap * 30, "the streams did not all overlap"
     return sum(results)
 
@@ -101,7 +93,10 @@ def run():
         )
         held = asyncio.run(held_by_large_requests(proxy))
         print(f"a 400 KB request holds {held:.0f} KB until its reply ends")
-    together, peak = crowd("reasoning", is_slow_in_call=False)
-    together = min(together, crowd("in the middle of a call", is_slow_in_call=True)[0])
+    crowds = [
+        crowd("reasoning", is_slow_in_call=False),
+        crowd("in the middle of a call", is_slow_in_call=True),
+    ]
+    crowds_fit = all(together == STREAMS and peak <= 400 for together, peak in crowds)
     steady = later_memory < memory + 1 and later_files <= files
-    return idle < 60 and steady and peak <= 400 and (right, together) == (REQUESTS, STREAMS)
+    return idle < 60 and steady and right == REQUESTS and crowds_fit

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -13,6 +15,8 @@ MAX_VALUES = 500_000  # an agent's longest request has about a twentieth of this
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_DIGITS = re.compile(rb"[0-9]{19}")  # what an integer over 64 bits has at least
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRETCH = re.compile(rb'(?:[^"]{1,1024}|%b){1,256}' % _STRING.pattern, re.DOTALL)  # whole strings
+_SLICE = 2**18
 _STRIDE = 6
 _MOST_SUSPECTS = 200
 
@@ -30,15 +34,27 @@ def _has_long_digits(data: bytes) -> bool:
 
 
 def has_too_many_values(data: bytes) -> bool:
-    """Decoded, an empty list takes thirty times its three bytes, so a size limit is not enough."""
+    """Decoded, an empty list takes thirty times its three bytes, so a size limit is not enough.
 
-    def most_values(text: bytes) -> int:
-        return text.count(b",") + text.count(b"[") + text.count(b"{")
-
-    if len(data) <= MAX_VALUES or most_values(data) <= MAX_VALUES:
+    It counts in short steps, because other threads can run only between two calls.
+    """
+    slices = (data[at : at + _SLICE] for at in range(0, len(data), _SLICE))
+    if len(data) <= MAX_VALUES or not _add_up_past_limit(map(_most_values, slices)):
         return False
-    outside, strings = _STRING.subn(b"", data, count=2 * MAX_VALUES)
-    return strings == 2 * MAX_VALUES or most_values(outside) > MAX_VALUES
+    return _add_up_past_limit(_values_in(stretch[0]) for stretch in _STRETCH.finditer(data))
+
+
+def _add_up_past_limit(counts: Iterable[int]) -> bool:
+    return any(total > MAX_VALUES for total in accumulate(counts))
+
+
+def _most_values(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+
+def _values_in(stretch: bytes) -> int:
+    outside, strings = _STRING.subn(b"", stretch)
+    return max(_most_values(outside), strings // 2)  # strings count even with no commas between
 
 
 def loads(data: bytes) -> Any:

@@ -9,6 +9,7 @@ import io
 import json
 from collections import Counter
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from proxy.parsing.dialect import Dialect, Region
@@ -23,6 +24,7 @@ EXCLUDED = "the request does not allow this tool"
 UNOFFERED = "the request offers no such tool"
 MISFIT = "the arguments do not fit the tool's schema"
 _MOST_DECODED_ITEMS = 50_000  # decoded, a small item takes twenty times the memory of its text
+_SLICE = 2**18
 
 
 class Call:
@@ -41,7 +43,10 @@ class Call:
     def arguments(self) -> dict[str, Any] | None:
         """The decoded arguments, or None if they are too large to decode cheaply."""
         inside = self.inside.getvalue()
-        if sum(map(inside.count, ",[{")) > _MOST_DECODED_ITEMS:
+        # Slice by slice, so that megabytes of items are not all counted while other streams wait.
+        slices = (inside[at : at + _SLICE] for at in range(0, len(inside), _SLICE))
+        counts = (each.count(mark) for each in slices for mark in ",[{")
+        if any(items > _MOST_DECODED_ITEMS for items in accumulate(counts)):
             return None
         try:
             decoded: dict[str, Any] = json.loads(f"{{{inside}}}")
@@ -183,7 +188,7 @@ class Output:
     def _start(self, call: Call, closer: str) -> None:
         self.calls_sent += 1
         self._events.append(CallStart(self._ids.new(call.name, call.number), call.name))
-        self._events.append(Arguments("{" + call.inside.getvalue() + closer))
+        self._events.append(Arguments(f"{{{call.inside.getvalue()}{closer}"))
 
     def _end(self, call: Call) -> None:
         self._events.append(CallEnd(True, call.start, call.end))

@@ -49,7 +49,7 @@ def split_event(event: bytes) -> tuple[bytes, bytes]:
 
 
 def data_event(value: Json) -> bytes:
-    return b"data: " + dumps(value) + b"\n\n"
+    return b"".join((b"data: ", dumps(value), b"\n\n"))  # one copy, of what may be megabytes
 
 
 def named_event(value: Json) -> bytes:

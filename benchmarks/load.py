@@ -1,8 +1,10 @@
 """Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams at once (400 MB)"""
 
 import asyncio
+import re
 import resource
 import time
+from collections import Counter
 
 import orjson
 
@@ -73,6 +75,8 @@ async def held_by_large_requests(proxy):
 def crowd(doing, is_slow_in_call):
     with harness.server("llama-server") as upstream, harness.proxy(upstream) as proxy:
         right, peak = asyncio.run(at_once(proxy, is_slow_in_call)), harness.peak(proxy)
+        for warning, times in Counter(re.findall("WARNING (.*)", proxy.log)).items():
+            print(f"the proxy warned {times} times: {warning}")
     print(
         f"{right} of {STREAMS} streams at once right, all {doing}: peak {peak:.0f} MB", flush=True
     )

@@ -94,6 +94,27 @@ async def _upgrade_or_nothing(
     return response
 
 
+async def _again_after_standstill(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A connection also times out if the proxy itself stands still, as on a machine that swaps.
+
+    That says nothing of the upstream, so it is tried again. An alarm that rings late shows it.
+    """
+    began, rang = time.monotonic(), []
+    alarm = asyncio.get_running_loop().call_later(
+        _CONNECT_TIMEOUT / 6, lambda: rang.append(time.monotonic())
+    )
+    try:
+        return await send(request)
+    except aiohttp.ConnectionTimeoutError:
+        if rang and rang[0] - began < _CONNECT_TIMEOUT / 2:
+            raise
+    finally:
+        alarm.cancel()
+    return await send(request)
+
+
 class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -219,7 +240,7 @@ class Client:
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            middlewares=middlewares,
+            middlewares=(*middlewares, _again_after_standstill),
             response_class=_Response,
             read_bufsize=_READ_BUFFER,
             max_line_size=MAX_HEADER,

@@ -1,7 +1,9 @@
 """When the upstream's client tries again, and what it overlaps."""
 
 import asyncio
+import socket
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -46,6 +48,29 @@ def test_a_down_upstream_is_given_up_within_five_seconds(each_try, tries, monkey
     with_client("http://127.0.0.1:1", use)
     assert len(failures) == tries
     assert sum(spent) < 4  # the probe before it may take one more
+
+
+def test_an_upstream_is_not_blamed_while_the_proxy_itself_stands_still(upstream, monkeypatch):
+    monkeypatch.setattr(module, "_CONNECT_TIMEOUT", 1)
+
+    async def answers(request):
+        return web.json_response({"a": 1})
+
+    async def use(client):
+        asyncio.get_running_loop().call_soon(time.sleep, 1.2)  # just after it begins to connect
+        return await client.ask("/props", {}, None, 60)
+
+    upstream.other = answers
+    assert with_client(upstream.url, use).body == {"a": 1}
+    assert len(upstream.seen) == 1
+
+
+def test_an_upstream_that_takes_no_connection_is_unreachable(monkeypatch):
+    monkeypatch.setattr(module, "_CONNECT_TIMEOUT", 0.3)
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        host, port = full.getsockname()
+        with socket.create_connection((host, port)), pytest.raises(Unreachable, match="Timeout"):
+            with_client(f"http://{host}:{port}", lambda client: client.ask("/", {}, None, 60))
 
 
 def test_a_question_under_way_reaches_the_upstream_while_the_loop_is_busy(upstream):

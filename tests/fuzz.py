@@ -62,8 +62,12 @@ def fuzz_sse(data):
     as_chat(row, options).whole(wire.removeprefix(b"data: "))
 
 
+def formats_of(row):
+    return (*row.body, row.router.name) if row.router else row.body
+
+
 def body_fuzzer(body):
-    rows = [row for row in TABLE.rows.values() if body in row.body]
+    rows = [row for row in TABLE.rows.values() if body in formats_of(row)]
     words = {}
     for row in rows:
         call = write_call(row, "f", {"a": "Ω", "n": ["Ω"]})

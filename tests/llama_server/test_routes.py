@@ -15,7 +15,7 @@ from tests.llama_server.test_llama_server import (
 from tests.support.llama import LlamaServer, pick
 from tests.support.models import HARMONY, HERMES, LAGUNA, NO_TOOLS
 from tests.support.processes import Proxy, eventually
-from tests.support.projector import image, write_projector
+from tests.support.projector import image, sound, write_audio_projector, write_projector
 from tests.support.stand_in import relay_to
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch, send
 
@@ -108,6 +108,27 @@ def test_the_reply_is_the_servers_own(name, stream, pair):
 def test_the_model_sees_the_images_in_their_order(pair):
     asked = PLAIN | FIELDS["images"]
     assert replies(pair, asked)[1] != replies(pair, asked | seeing(255, 0))[1]
+
+
+def hearing(*tones):
+    parts = [
+        {"type": "input_audio", "input_audio": {"data": sound(hertz), "format": "wav"}}
+        for hertz in tones
+    ]
+    return {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hear"}, *parts]}]}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_model_hears_the_sounds_in_their_order(stream, tmp_path, llama, upstream, start_proxy):
+    write_audio_projector(tmp_path / "ears.gguf")
+    server = llama(HERMES, (), "--mmproj", tmp_path / "ears.gguf", parses=True)
+    upstream.other = upstream.chat = relay_to(server)
+    pair = upstream, start_proxy(upstream)
+    asked = PLAIN | {"stream": stream, "logprobs": True, "top_logprobs": 2}
+    alone, through = replies(pair, asked | hearing(200, 3000))
+    assert through == alone
+    assert upstream.seen[-1].target == "/completion"
+    assert through != replies(pair, asked | hearing(3000, 200))[1]
 
 
 def test_the_routes_share_the_cache(pair):

@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 LATEST := .tools/latest
 
-.PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents
+.PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents \
+  test-llama-swap
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -38,6 +39,9 @@ test-vllm: .venv/installed-dev .tools/vllm/installed
 
 test-agents: .venv/installed-dev .tools/agents/installed
 	tests/loopback-only $(BIN)/pytest -q -m agents $(ARGS)
+
+test-llama-swap: .venv/installed-dev
+	$(BIN)/pytest -q -m llama_swap $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ behind a gateway, is taken for it all the same.
 
 import logging
 from dataclasses import replace
+from functools import partial
 from urllib.parse import quote
 
 from proxy.engines.cache import ProbeCache, ProbeFailed
@@ -19,7 +20,9 @@ from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.openai import Engine
+from proxy.engines.turns import LOOK_AGAIN, Ticket, Turns
 from proxy.engines.vllm import Vllm
+from proxy.jsonio import as_object, objects_in
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
 
@@ -34,6 +37,7 @@ _TIMEOUT = 2.0
 _FRESH_WHILE_CONNECTED = IDLE_TIMEOUT - 0.1  # later, a closed connection is no sign of a restart
 _FRESH = 1.0
 _PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+_RUNNING = ("loading", "loaded", "sleeping", "starting", "ready")  # in the two routers' words
 
 
 def named_engine(settings: Settings) -> type[Engine]:
@@ -48,6 +52,8 @@ class Discovery:
         self._client = client
         self._cache: ProbeCache[ModelInfo] = ProbeCache()
         self._restarts = 0
+        self._turns = Turns()
+        self._running_models: ProbeCache[frozenset[str]] = ProbeCache()
 
     async def upstream(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
         """The server at the upstream's address."""
@@ -59,15 +65,19 @@ class Discovery:
         credentials: Credentials,
         upstream: ModelInfo | None = None,
         insists: bool = False,
+        ticket: Ticket | None = None,
     ) -> ModelInfo:
         """The server that will answer for a model: the upstream itself, or one behind a router.
 
         With `insists`, the engine is known to be up, so a slow answer is worth a longer wait.
+        With a `ticket`, a router's model is asked only when its turn has come.
         """
         found = upstream or await self.upstream(credentials, insists)
         # A dot segment would take the probe out of the model's own paths.
         if not (found.router and requested) or {".", ".."} & set(requested.split("/")):
             return replace(found, model=found.model or requested, requested=requested)
+        if ticket:
+            await self._turns.wait(ticket, requested, partial(self._running, found, credentials))
         if found.router == "llama-server":
             prefix, query = "", f"?model={quote(requested, safe='', errors='replace')}"
         else:
@@ -81,6 +91,26 @@ class Discovery:
             model=(not query and child.model) or requested,
             requested=requested,
         )
+
+    async def _running(self, router: ModelInfo, credentials: Credentials) -> frozenset[str]:
+        """The models that a router has loaded or is loading, as far as it says."""
+
+        async def probe() -> frozenset[str]:
+            path = "/running" if router.router == "llama-swap" else "/v1/models"
+            body = (await self._client.ask(path, credentials, None, _TIMEOUT)).body
+            states = {
+                str(it.get("model")): it.get("state") for it in objects_in(body.get("running"))
+            }
+            for entry in objects_in(body.get("data")):
+                states[str(entry.get("id"))] = as_object(entry.get("status")).get("value")
+            return frozenset(name for name, state in states.items() if state in _RUNNING)
+
+        try:
+            return await self._running_models.get(
+                tuple(credentials.items()), lambda _, age: age < LOOK_AGAIN / 2, probe, _TIMEOUT
+            )
+        except (ProbeFailed, ApiError, TimeoutError):
+            return frozenset()  # which only means waiting for one's turn
 
     async def _look(
         self, prefix: str, query: str, credentials: Credentials, insists: bool

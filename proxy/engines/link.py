@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import Client, Refusal, read_reply
 from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.turns import Ticket
 from proxy.jsonio import Json, dumps
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
@@ -42,6 +43,7 @@ class Origin:
     # A chat client's body, and the bytes that it came as. If nothing changes, those are sent.
     body: Json | None = None
     raw: bytes = b""
+    ticket: Ticket = field(default_factory=Ticket)
 
 
 class Learnt(NamedTuple):
@@ -65,6 +67,7 @@ class Link:
         """Starts a generation, by default at the client's own path. Raises Refusal unless 200."""
         origin = self.origin
         data = origin.raw if body == origin.body else dumps(body)
+        origin.ticket.request_is_sent()
         response = await self.client.send(
             "POST", target or origin.target, headers or origin.headers, data, decompress=True
         )

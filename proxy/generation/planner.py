@@ -19,6 +19,7 @@ from proxy.engines.generation import Constraint
 from proxy.engines.link import Learnt, Link, Origin
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.openai import Engine, Route
+from proxy.engines.turns import Ticket
 from proxy.formats.detection import calls_as_text
 from proxy.formats.table import Table
 from proxy.generation import aliases, history, mending, prompted
@@ -72,10 +73,11 @@ class Planner:
         credentials: Credentials,
         ahead: Awaitable[ModelInfo] | None = None,
         insists: bool = False,
+        ticket: Ticket | None = None,
     ) -> ModelInfo:
         model = aliases.model_of(request, self.settings.aliases)
         upstream = await ahead if ahead else None
-        return await self._discovery.describe(model, credentials, upstream, insists)
+        return await self._discovery.describe(model, credentials, upstream, insists, ticket)
 
     async def plan(
         self, request: Json, info: ModelInfo, origin: Origin, insists: bool = False

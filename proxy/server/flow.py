@@ -22,6 +22,7 @@ from proxy.engines.discovery import named_engine
 from proxy.engines.generation import Generation
 from proxy.engines.link import Origin
 from proxy.engines.model_info import ModelInfo
+from proxy.engines.turns import Ticket
 from proxy.generation.planner import Planner
 from proxy.generation.run import Run
 from proxy.jsonio import Json, dumps
@@ -39,6 +40,7 @@ class _Received(NamedTuple):
     raw: bytes
     body: Json | None  # None if it is no JSON object
     info: ModelInfo  # of the model that it asks for
+    ticket: Ticket
 
     @property
     def is_large(self) -> bool:
@@ -58,8 +60,8 @@ class Flow:
             stream.interrupt(error)
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        with Exchange("chat", self._observers) as exchange:
-            received = await self._receive(request, exchange)
+        with Exchange("chat", self._observers) as exchange, Ticket() as ticket:
+            received = await self._receive(request, ticket, exchange)
             if received.body is None:
                 return await self._forward(request, received, exchange, "the request is not JSON")
             run, reply = self._begin_chat(request, received.body, received)
@@ -69,8 +71,8 @@ class Flow:
 
     async def translated(self, request: web.Request, api: Api, path: str) -> web.StreamResponse:
         """`path` is the engine's chat path."""
-        with Exchange(api.name, self._observers) as exchange:
-            received = await self._receive(request, exchange)
+        with Exchange(api.name, self._observers) as exchange, Ticket() as ticket:
+            received = await self._receive(request, ticket, exchange)
             if not self._planner.profiler.passes_filter(received.info):
                 return await self._forward(
                     request, received, exchange, "the model fails the filter"
@@ -78,7 +80,7 @@ class Flow:
             chat, writer = await workers.call(received.is_large, api.translate, received.body)
             if api.needs_limit and "max_tokens" not in chat:
                 raise bad_field("max_tokens", "is required")
-            origin = _translated_origin(request, path, chat)
+            origin = _translated_origin(request, path, chat, ticket)
             run = Run(self._planner, chat, received.info, origin)
             reply = TranslatedReply(writer, is_streamed=bool(chat.get("stream")))
             stream = Stream(request, reply, self._settings, bool(chat.get("stream")))
@@ -86,18 +88,21 @@ class Flow:
             return await self._answer(exchange, exchange.follow(run), reply, writer, stream)
 
     async def count_tokens(self, request: web.Request, api: Api) -> web.StreamResponse:
-        received = await self._receive(request)
-        if self._planner.profiler.passes_filter(received.info):
-            chat, _ = await workers.call(received.is_large, api.translate, received.body)
-            origin = _translated_origin(request, "", chat)
-            count = await self._planner.count_tokens(chat, received.info, origin)
-            if count is not None:
-                return web.json_response({"input_tokens": count})
-        if not named_engine(self._settings).has_chat_api:
-            raise ApiError(404, "this engine cannot count tokens")
-        return await relay.forward(self._planner.client, request, received.sent)
+        with Ticket() as ticket:
+            received = await self._receive(request, ticket)
+            if self._planner.profiler.passes_filter(received.info):
+                chat, _ = await workers.call(received.is_large, api.translate, received.body)
+                origin = _translated_origin(request, "", chat, ticket)
+                count = await self._planner.count_tokens(chat, received.info, origin)
+                if count is not None:
+                    return web.json_response({"input_tokens": count})
+            if not named_engine(self._settings).has_chat_api:
+                raise ApiError(404, "this engine cannot count tokens")
+            return await relay.forward(self._planner.client, request, received.sent)
 
-    async def _receive(self, request: web.Request, exchange: Exchange | None = None) -> _Received:
+    async def _receive(
+        self, request: web.Request, ticket: Ticket, exchange: Exchange | None = None
+    ) -> _Received:
         sent = await bodies.read_request(request)
         raw = await bodies.decompressed(request, sent)
         credentials = headers.credentials(request)
@@ -105,10 +110,11 @@ class Flow:
         ahead = await self._planner.look_ahead(credentials) if len(raw) > _SLOW_TO_DECODE else None
         body = await workers.call(len(raw) > workers.LARGE_REQUEST, bodies.decode, raw)
         if body is None:
-            return _Received(sent, raw, None, ModelInfo())
+            return _Received(sent, raw, None, ModelInfo(), ticket)
         if exchange and isinstance(body.get("model"), str):
             exchange.model = body["model"][:200]
-        return _Received(sent, raw, body, await self._planner.describe(body, credentials, ahead))
+        info = await self._planner.describe(body, credentials, ahead, ticket=ticket)
+        return _Received(sent, raw, body, info, ticket)
 
     async def _forward(
         self, request: web.Request, received: _Received, exchange: Exchange, reason: str
@@ -116,6 +122,7 @@ class Flow:
         if not named_engine(self._settings).has_chat_api:
             raise ApiError(400, reason)
         exchange.forwarded_because = reason
+        received.ticket.request_is_sent()
         return await relay.forward(self._planner.client, request, received.sent, exchange)
 
     def _begin_chat(
@@ -131,6 +138,7 @@ class Flow:
             has_tools=bool(body.get("tools") or body.get("functions")),
             body=body,
             raw=received.raw,
+            ticket=received.ticket,
         )
         field = self._settings.reasoning_field
         keys = REASONING_KEYS if field == "both" else (field,)
@@ -228,7 +236,7 @@ async def _rewrite_whole(given: bytes, rewriter: Rewriter, run: Run) -> bytes:
     return await workers.call(is_long, rewriter.whole, given)
 
 
-def _translated_origin(request: web.Request, path: str, chat: Json) -> Origin:
+def _translated_origin(request: web.Request, path: str, chat: Json, ticket: Ticket) -> Origin:
     credentials, sent = headers.credentials(request), headers.for_readable_reply(request)
     sent.update({**credentials, "Content-Type": "application/json", "Accept": "text/event-stream"})
     return Origin(
@@ -238,4 +246,5 @@ def _translated_origin(request: web.Request, path: str, chat: Json) -> Origin:
         is_translated=True,
         wants_stream=bool(chat.get("stream")),
         has_tools=bool(chat.get("tools")),
+        ticket=ticket,
     )

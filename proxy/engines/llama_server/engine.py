@@ -19,10 +19,15 @@ from proxy.wire.chat_request import template_arguments
 
 _LOST_WITH_THE_FLAG = (
     "with --skip-chat-parsing, llama-server leaves reasoning or turn markers out of some models' "
-    "prompts (gpt-oss, Ministral, Gemma 4, LFM2.5); start it without the flag to avoid that"
+    "prompts (gpt-oss, Ministral, Gemma 4, LFM2.5)"
 )
+_WITHOUT_THE_FLAG = "start it without the flag to avoid that"
 _LOST_ON_THE_CHAT_ROUTE = (
     "llama-server's own parser and grammar handle the calls, so slips in them are not repaired"
+)
+_BEHIND_LLAMA_SWAP = (
+    "if you use none of llama-swap's filters, start llama-server with no flags, and chatsieve with "
+    "--route raw"
 )
 _LOST_ON_THE_RAW_ROUTE = (
     "resuming a stream, and --reasoning-budget-message; on builds before December 2026, "
@@ -98,13 +103,17 @@ class LlamaServer(Engine):
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         if route.name == "raw":
             found = [Finding("route", "raw: /apply-template, then /completion")]
-            lost = _LOST_ON_THE_RAW_ROUTE if await self.parses() else _LOST_WITH_THE_FLAG
+            with_flag = f"{_LOST_WITH_THE_FLAG}; {_WITHOUT_THE_FLAG}"
+            lost = _LOST_ON_THE_RAW_ROUTE if await self.parses() else with_flag
             return [*found, Finding("gives up", lost)]
+        advice = f"; {_BEHIND_LLAMA_SWAP}" if self.info.router == "llama-swap" else ""
         if profile.engine_parses:
             found = [Finding("route", "chat, on a server that parses for itself")]
-            return [*found, Finding("gives up", _LOST_ON_THE_CHAT_ROUTE)]
+            return [*found, Finding("gives up", _LOST_ON_THE_CHAT_ROUTE + advice)]
         found = [Finding("route", "chat, on a server with --skip-chat-parsing")]
-        found.append(Finding("gives up", _LOST_WITH_THE_FLAG))
+        found.append(
+            Finding("gives up", _LOST_WITH_THE_FLAG + (advice or f"; {_WITHOUT_THE_FLAG}"))
+        )
         if profile.row:
             found.append(await control_tokens.finding(self.link, profile.row))
         return found

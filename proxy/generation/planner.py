@@ -20,18 +20,16 @@ from proxy.engines.link import Learnt, Link, Origin
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.openai import Engine, Route
 from proxy.engines.turns import Ticket
-from proxy.formats.detection import calls_as_text
 from proxy.formats.table import Table
-from proxy.generation import aliases, history, mending, prompted
+from proxy.generation import aliases
+from proxy.generation.adaptation.adapter import Adapter
 from proxy.generation.constraints import Constraints
 from proxy.generation.profiler import Profiler
-from proxy.generation.reasoning_memory import ReasoningMemory
-from proxy.generation.template import Template
-from proxy.jsonio import Json, objects_in
+from proxy.jsonio import Json
 from proxy.profile import Profile
 from proxy.settings import Settings
 from proxy.wire import chat_request as chat
-from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.errors import ApiError
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Planner:
         self.settings = settings
         self.client = client
         self.profiler = Profiler(settings, table)
-        self.memory = ReasoningMemory() if settings.restore_reasoning else None
+        self.adapter = Adapter(settings)
         self._discovery = Discovery(settings, client)
         self._constraints = Constraints()
         self._probe_results: ProbeCache[Learnt] = ProbeCache()
@@ -89,7 +87,7 @@ class Planner:
         changes: list[str] = []
         if self.may_adapt(info) or origin.is_translated:
             asked = chat.from_legacy(asked) if profile.row else asked
-            sent = await self._adapted(asked, profile, engine, changes)
+            sent, changes = await self.adapter.adapt(asked, profile, engine)
         route = await engine.route(sent, profile)
         profile = await self.profiler.for_request(profile, engine, route)
         constraint = await self._constraints.of(asked, profile, route)
@@ -107,7 +105,7 @@ class Planner:
             return None
         profile = await self.profiler.profile(engine)
         asked = aliases.resolve(request, self.settings.aliases)
-        sent = await self._adapted(asked, profile, engine, [])
+        sent, _ = await self.adapter.adapt(asked, profile, engine)
         try:
             return await engine.count_tokens(sent)
         except (TimeoutError, KeyError, TypeError):
@@ -116,42 +114,3 @@ class Planner:
     def _engine(self, info: ModelInfo, origin: Origin, insists: bool = False) -> Engine:
         link = Link(self.settings, self.client, self._probe_results, info, origin, insists)
         return ENGINES[info.engine](link)
-
-    async def _adapted(
-        self, request: Json, profile: Profile, engine: Engine, changes: list[str]
-    ) -> Json:
-        row, origin = profile.row, engine.link.origin
-        if row and not set(chat.forced_tools(request)) <= chat.listed_tools(request).keys():
-            raise bad_field("tool_choice", "names a tool that is not in tools")
-        if origin.is_translated:
-            request = engine.in_own_terms(_as_our_own(request, profile, engine.info))
-        messages = request.get("messages")
-        if not (messages and messages == objects_in(messages)):
-            return request  # it is the engine's to refuse
-        if self.memory:
-            restored = self.memory.restored(origin.credentials, messages)
-            changes += ["dropped reasoning is put back"] * (restored is not messages)
-            messages = restored
-        if row and profile.as_text == "tools and calls":
-            changes.append("the tools, calls and results are written as text")
-            request = prompted.as_text(request | {"messages": messages}, row)
-        else:
-            mended = history.mend(messages, row, engine.reads_any_history)
-            changes += ["earlier calls are made acceptable"] * (mended != messages)
-            if row and profile.as_text == "calls":
-                changes.append("earlier calls are written as text")
-                mended = calls_as_text(mended, row, keep_results=profile.shows_results)
-            request = request | {"messages": mended}
-        return await mending.mend(request, Template(engine), changes)
-
-
-def _as_our_own(request: Json, profile: Profile, info: ModelInfo) -> Json:
-    """Completes a chat request that was written from another API's."""
-    request = request | {"stream": True, "stream_options": {"include_usage": True}}
-    arguments = chat.template_arguments(request)
-    if profile.row and "enable_thinking" in arguments:
-        switches = dict.fromkeys(profile.row.think_switches, arguments["enable_thinking"])
-        request["chat_template_kwargs"] = switches | arguments
-    if not info.sees_images:
-        request["messages"] = [history.without_images(message) for message in request["messages"]]
-    return request

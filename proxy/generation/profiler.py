@@ -11,8 +11,8 @@ from proxy.engines.discovery import named_engine
 from proxy.engines.model_info import ModelInfo
 from proxy.engines.openai import Engine, Route
 from proxy.formats.table import Table, default_start
+from proxy.generation.adaptation.template import Template
 from proxy.generation.reading import opening_of
-from proxy.generation.template import Template
 from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
 from proxy.profile import Extraction, Profile

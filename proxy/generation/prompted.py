@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from proxy.formats.bodies.json_object import JsonObject
-from proxy.generation.history import with_more_content
+from proxy.generation.adaptation.mends import with_more_content
 from proxy.jsonio import Json, as_object, load_object, objects_in, without
 from proxy.parsing.dialect import Dialect
 from proxy.wire.chat_request import forced_tools, offered_tools, text_of

@@ -23,10 +23,10 @@ from proxy.engines.generation import Generation, Summary
 from proxy.engines.link import Origin
 from proxy.engines.model_info import ModelInfo
 from proxy.engines.openai import Engine
+from proxy.generation.adaptation.reasoning_memory import context_of
 from proxy.generation.planner import Plan, Planner
 from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction
 from proxy.generation.reading import ChoiceReader
-from proxy.generation.reasoning_memory import context_of
 from proxy.jsonio import Json, as_object, dumps, loads
 from proxy.parsing.options import Options
 from proxy.parsing.result import assemble
@@ -99,7 +99,7 @@ class Run:
             return None
         options = sent.options if profile.reads_calls else replace(sent.options, tools={})
         reader = ChoiceReader(profile, options, sent.prefill)
-        if self._planner.memory and sent.options.tools:
+        if self._planner.adapter.memory and sent.options.tools:
             reader.reasoning = bytearray()
         reader.on_finish = self._learn
         self.readers.append(reader)
@@ -231,7 +231,7 @@ class Run:
             self._engine.link.remember(
                 EXTRACTS_REASONING, reader.extracts_reasoning, reader.profile.model
             )
-        memory = self._planner.memory
+        memory = self._planner.adapter.memory
         if memory and reader.reasoning and (calls := assemble(reader.call_events).calls):
             text = reader.reasoning.decode(errors="surrogatepass")
             memory.remember(self._origin.credentials, self._context, calls[0], text)

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.generation import history
+from proxy.generation.adaptation import calls as history
 
 junk = st.sampled_from([None, 5, "", "text", [], {}])
 arguments = junk | st.sampled_from(["{}", '{"a": 1}', "[1]", '"{}"', "{oops", '{"a": "\\ud83d"}'])

@@ -6,8 +6,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.generation import mends
-from proxy.generation.quirks import QUIRKS, History
+from proxy.generation.adaptation import mends
+from proxy.generation.adaptation.quirks import QUIRKS, History
 from tests.support.histories import history
 
 quirk_sets = st.sets(st.sampled_from([quirk.change for quirk in QUIRKS]))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.generation.reasoning_memory import (
+from proxy.generation.adaptation.reasoning_memory import (
     MAX_CHARACTERS,
     MAX_REPLIES,
     ReasoningMemory,

@@ -14,6 +14,7 @@ import hashlib
 import threading
 
 import orjson
+from cachetools import LRUCache
 
 from proxy.engines.deltas import REASONING_KEYS
 from proxy.engines.model_info import Credentials
@@ -29,8 +30,8 @@ _LONGEST_COMPARED = 2**18  # longer arguments must come back to the byte
 
 class ReasoningMemory:
     def __init__(self) -> None:
-        self._entries: dict[bytes, str] = {}  # the least recently used comes first
-        self._size = 0
+        least = MAX_CHARACTERS // MAX_REPLIES
+        self._entries = LRUCache[bytes, str](MAX_CHARACTERS, lambda text: max(len(text), least))
         self._lock = threading.Lock()  # a long reply ends on a worker thread
 
     def remember(self, credentials: Credentials, before: bytes, call: ToolCall, text: str) -> None:
@@ -39,11 +40,7 @@ class ReasoningMemory:
             return
         key = _key(credentials, before, call)
         with self._lock:
-            self._forget(key)
             self._entries[key] = text
-            self._size += len(text)
-            while self._size > MAX_CHARACTERS or len(self._entries) > MAX_REPLIES:
-                self._forget(next(iter(self._entries)))
 
     def restored(self, credentials: Credentials, messages: list[Json]) -> list[Json]:
         """The same list if there is nothing to restore."""
@@ -57,21 +54,12 @@ class ReasoningMemory:
             arguments = given if isinstance(given, str) else dumps(given).decode()
             call = ToolCall(str(calls[0].get("id")), str(function.get("name")), arguments)
             before = context_of(messages[at - 1]) if NUMBERED.fullmatch(call.id) else b""
-            text = self._recall(_key(credentials, before, call))
+            with self._lock:
+                text = self._entries.get(_key(credentials, before, call))
             # Some clients send it back inside the content.
             if text and not _quotes(text_of(message.get("content")), text):
                 found[at] = message | {"reasoning_content": text}
         return [found.get(at, each) for at, each in enumerate(messages)] if found else messages
-
-    def _recall(self, key: bytes) -> str | None:
-        with self._lock:
-            if key in self._entries:
-                self._entries[key] = self._entries.pop(key)
-            return self._entries.get(key)
-
-    def _forget(self, key: bytes) -> None:
-        if key in self._entries:
-            self._size -= len(self._entries.pop(key))
 
 
 def context_of(message: Json) -> bytes:

@@ -6,9 +6,10 @@ is changed for a template that copes.
 """
 
 from proxy.formats.detection import QUESTION
-from proxy.generation.quirks import QUIRKS, TOOL_LOOP, TOOLS, History, Quirk, has_tool_use
-from proxy.generation.template import Template
-from proxy.jsonio import Json, loads, objects_in, without
+from proxy.generation.adaptation import quirks
+from proxy.generation.adaptation.quirks import QUIRKS, TOOL_LOOP, History, Quirk, has_tool_use
+from proxy.generation.adaptation.template import Template
+from proxy.jsonio import Json, loads, without
 from proxy.settings import EFFORTS
 from proxy.wire.chat_request import template_arguments, text_of
 
@@ -17,22 +18,17 @@ _EFFORT = "reasoning_effort"
 
 async def mend(request: Json, template: Template, changes: list[str]) -> Json:
     """Each change that is made is described in `changes`."""
-    messages = request.get("messages")
-    if not (messages and messages == objects_in(messages)):
-        return request
-    history = History.of(messages)
+    history = History.of(request["messages"])
     for quirk in QUIRKS:
         if quirk.occurs(history) and await _has(template, quirk):
             history = History.of(quirk.mend(history.messages))
             changes.append(quirk.change)
-    if history.messages is not messages:
-        request = request | {"messages": history.messages}
-    return await _with_known_effort(request, template, changes)
+    return await _with_known_effort(request | {"messages": history.messages}, template, changes)
 
 
 async def _has(template: Template, quirk: Quirk) -> bool:
     async def keeps(messages: list[Json], with_calls: bool) -> bool:
-        tools = {"tools": TOOLS} if has_tool_use(messages) else {}
+        tools = {"tools": quirks.TOOLS} if has_tool_use(messages) else {}
         prompt = await template.render({"messages": messages} | tools)
         texts = [line for each in messages for line in text_of(each["content"]).splitlines()]
         if with_calls:
@@ -81,7 +77,7 @@ async def _with_known_effort(request: Json, template: Template, changes: list[st
 
 
 def _nearest(asked: str) -> list[str]:
-    """The other levels of reasoning, closest first. No level stands in for none at all."""
+    """The other levels of reasoning, closest first. "none" is never replaced by one of them."""
     if asked not in EFFORTS[1:]:
         return []
     others = [level for level in EFFORTS[1:] if level != asked]

@@ -6,8 +6,8 @@ turn is written the same way on every later turn, and the engine's prompt cache 
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
-from proxy.generation.history import with_more_content
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.wire.chat_request import text_of
 
@@ -19,6 +19,26 @@ _NO_RESULT = "[The call was not run.]"
 
 def roles_of(messages: list[Json]) -> list[str]:
     return [str(message.get("role")) for message in messages]
+
+
+def with_more_content(message: Json, *more: Any) -> Json:
+    contents = [content for content in (message.get("content"), *more) if content]
+    if all(isinstance(content, str) for content in contents):
+        return message | {"content": "\n\n".join(contents)}
+    parts = [
+        [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
+        for content in contents
+    ]
+    return message | {"content": [part for each in parts for part in each]}
+
+
+def without_images(message: Json) -> Json:
+    """An image in the history would make a text-only engine refuse every later turn."""
+    if not isinstance(message["content"], list):
+        return message
+    note = {"text": "[An image was left out, because this model cannot see.]"}
+    parts = [part if "text" in part else note for part in objects_in(message["content"])]
+    return message | {"content": text_of(parts)}
 
 
 def system_role_only(messages: list[Json]) -> list[Json]:

@@ -10,38 +10,17 @@ import orjson
 from proxy.jsonio import Json, as_object, dumps, load_object, objects_in
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.ids import CallIds
-from proxy.wire.chat_request import text_of
 
 
-def mend(messages: list[Json], row: Dialect | None, is_read_anyway: bool) -> list[Json]:
+def mend(messages: list[Json], dialect: Dialect | None, is_read_anyway: bool) -> list[Json]:
     """With `is_read_anyway`, the engine copes with broken arguments, and only ids are mended."""
     if not is_read_anyway:
         messages = [item if _is_readable(item) else _readable(item) for item in messages]
-    return _with_acceptable_ids(messages, row) if row and row.ids != "free" else messages
-
-
-def with_more_content(message: Json, *more: Any) -> Json:
-    contents = [content for content in (message.get("content"), *more) if content]
-    if all(isinstance(content, str) for content in contents):
-        return message | {"content": "\n\n".join(contents)}
-    parts = [
-        [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
-        for content in contents
-    ]
-    return message | {"content": [part for each in parts for part in each]}
-
-
-def without_images(message: Json) -> Json:
-    """An image in the history would make a text-only server refuse every later turn."""
-    if not isinstance(message["content"], list):
-        return message
-    note = {"text": "[An image was left out, because this model cannot see.]"}
-    parts = [part if "text" in part else note for part in objects_in(message["content"])]
-    return message | {"content": text_of(parts)}
+    return _with_valid_ids(messages, dialect) if dialect and dialect.ids != "free" else messages
 
 
 def _is_readable(message: Any) -> bool:
-    """Nearly every message is, so this quick look spares it from being copied."""
+    """Nearly every message needs no mend, and this quick look spares it from being copied."""
     try:
         for call in message.get("tool_calls", ()):
             if type(orjson.loads(call["function"]["arguments"])) is not dict:
@@ -71,8 +50,8 @@ def _with_object_arguments(call: Json) -> Json:
     return call | {"function": function | {"arguments": _as_object(arguments)}}
 
 
-def _with_acceptable_ids(messages: list[Any], row: Dialect) -> list[Any]:
-    ids = CallIds(row)
+def _with_valid_ids(messages: list[Any], dialect: Dialect) -> list[Any]:
+    ids = CallIds(dialect)
     renamed: dict[str, str] = {}
 
     def rename_call(call: Json) -> Json:
@@ -86,7 +65,7 @@ def _with_acceptable_ids(messages: list[Any], row: Dialect) -> list[Any]:
         if isinstance(given := message.get("tool_call_id"), str):
             if given in renamed:
                 return message | {"tool_call_id": renamed[given]}
-            if row.ids == "nine":
+            if dialect.ids == "nine":
                 return message | {"tool_call_id": ids.acceptable(given, "")}
         return message
 

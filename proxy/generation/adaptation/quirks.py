@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from proxy.generation import mends
+from proxy.generation.adaptation import mends
 from proxy.jsonio import Json, dumps, objects_in, without
 from proxy.wire.chat_request import function_tool, tool_call
 
@@ -31,7 +31,7 @@ class Quirk(NamedTuple):
     samples: list[list[Json]]  # a template that fails any of them has the quirk
     mend: Callable[[list[Json]], list[Json]]
     unless: list[Json] | None = None  # but if it keeps this one, it failed for another reason
-    is_about_lost_calls: bool = False  # the other quirks overlook those
+    is_about_lost_calls: bool = False  # the other quirks do not look for a call's text
 
 
 def has_tool_use(messages: list[Json]) -> bool:

@@ -60,7 +60,7 @@ class Template:
         return None
 
     async def detect(self, table: Table, named: Dialect | None) -> Detection | None:
-        """`named` is the row that the model's name matches."""
+        """`named` is the dialect that the model's name matches."""
         info = self._engine.info
 
         async def probe() -> Detection:
@@ -84,19 +84,20 @@ class Template:
 
         return await self.learn("the end of its prompt", probe, hash(dumps(short)))
 
-    async def can_open_reasoning(self, row: Dialect, request: Json) -> bool:
+    async def can_open_reasoning(self, dialect: Dialect, request: Json) -> bool:
         """Whether the request's prompt would open reasoning if that were switched on."""
-        switches = dict.fromkeys(("enable_thinking", *row.think_switches), True)
+        switches = dict.fromkeys(("enable_thinking", *dialect.think_switches), True)
         switched = without(request, "reasoning_effort") | {"chat_template_kwargs": switches}
-        return row.region_after(await self.prompt_tail(switched) or "") == "think"
+        return dialect.region_after(await self.prompt_tail(switched) or "") == "think"
 
-    async def shows_reasoning(self, row: Dialect) -> bool:
-        """Whether the template has the row's reasoning markers. True where that cannot be told."""
+    async def shows_reasoning(self, dialect: Dialect) -> bool:
+        """Whether the template has the dialect's reasoning markers. True if that is unknown."""
         if source := self._engine.info.template:
-            return any(marker in source for marker in row.think_close)
+            return any(marker in source for marker in dialect.think_close)
 
         async def probe() -> bool:
             # With no source to read, a marker that is one token is the best sign.
-            return any([len(await self._engine.tokenize(each)) == 1 for each in row.think_close])
+            markers = dialect.think_close
+            return any([len(await self._engine.tokenize(each)) == 1 for each in markers])
 
-        return await self.learn("its reasoning tokens", probe, row) is not False
+        return await self.learn("its reasoning tokens", probe, dialect) is not False

@@ -1,0 +1,1 @@
+"""What the model is shown: a request, adapted to its template. `adapter.py` is the way in."""

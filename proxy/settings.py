@@ -39,7 +39,7 @@ class Settings:
     stream_arguments: bool = False
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = "reasoning_content"
     route: Literal["auto", "chat", "raw"] = "auto"
-    constrain: Literal["always", "strict", "forced"] = "always"
+    constrain: Literal["shape", "always", "strict", "forced"] = "shape"
     restore_reasoning: bool = True
     prompted_tools: tuple[str, ...] = ()
     api: tuple[str, ...] = ()

@@ -114,9 +114,10 @@ OPTIONS = {
         ),
         _option(
             "constrain",
-            "Which calls a grammar holds to their schema: all, those to strict tools and "
-            "forced ones, or only forced ones.",
-            type=_choice("always", "strict", "forced"),
+            "What a grammar holds. shape: every call's name, keys and types, and a strict tool's "
+            "limits on values too. The others hold the whole schema: of all calls, of those to "
+            "strict tools and forced ones, or only of forced ones.",
+            type=_choice("shape", "always", "strict", "forced"),
         ),
         _option(
             "restore_reasoning",

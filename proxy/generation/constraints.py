@@ -17,6 +17,7 @@ from proxy.jsonio import Json, dumps
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Tools
 from proxy.profile import Profile
+from proxy.schema.limits import WithoutLimits
 from proxy.warnings import warn_once
 from proxy.wire import chat_request as chat
 
@@ -34,6 +35,7 @@ class _Wanted(NamedTuple):
     one_call: bool
     leaves_schema: bool  # to the engine
     is_precomputed: bool
+    without_limits: frozenset[str]  # the tools that are held to their shape only
 
 
 _Key = tuple[_Wanted, bytes]
@@ -60,8 +62,9 @@ class Constraints:
             purpose = "answer"
         else:
             purpose = "free call"
+        setting = route.link.settings.constrain
         if purpose != "forced call":
-            held = _held_tools(request, tools, route.link.settings.constrain)
+            held = _held_tools(request, tools, setting)
             if not held and purpose == "free call":
                 return None
             tools = {name: tools[name] if name in held else {} for name in tools}
@@ -71,8 +74,10 @@ class Constraints:
         if leaves_schema and not tools and (profile.reasoning == "closed" or not row.think_close):
             return None  # the answer comes at once, so the request's own response_format serves
         one_call = chat.wants_one_call(request)
+        loose = frozenset(tools.keys() - chat.strict_tools(request) if setting == "shape" else ())
+        is_precomputed = route.precomputes_grammars
         wanted = _Wanted(
-            row, profile.reasoning, purpose, one_call, leaves_schema, route.precomputes_grammars
+            row, profile.reasoning, purpose, one_call, leaves_schema, is_precomputed, loose
         )
         grammar, before_answer = await self._grammars(wanted, tools, schema)
         return Constraint(purpose, grammar, schema if leaves_schema else None, before_answer)
@@ -108,7 +113,7 @@ def _size(grammars: tuple[str, str]) -> int:
 
 def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
     """The tools whose schema binds a call that the model chose to make."""
-    if setting == "always":
+    if setting in ("shape", "always"):
         return set(tools)
     return chat.strict_tools(request) & tools.keys() if setting == "strict" else set()
 
@@ -135,6 +140,10 @@ def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
 
 def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, str]:
     """The grammar, and the one for what comes before an answer whose schema the engine compiles."""
+    tools = {
+        name: WithoutLimits(parameters) if name in wanted.without_limits else parameters
+        for name, parameters in tools.items()
+    }
     reply = ReplyGrammar(wanted.row, wanted.reasoning, wanted.is_precomputed)
     if wanted.purpose == "free call":
         return reply.free(tools, wanted.one_call), ""

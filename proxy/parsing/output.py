@@ -17,7 +17,7 @@ from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Note, Not
 from proxy.parsing.ids import CallIds
 from proxy.parsing.options import Options
 from proxy.parsing.tools import Tools
-from proxy.schema.validation import fits
+from proxy.schema.validation import misfit
 
 MAX_HELD = 16 * 2**20  # characters
 EXCLUDED = "the request does not allow this tool"
@@ -196,16 +196,13 @@ class Output:
             self.note("repair", reason, call.start, at)
         if call.name not in self.tools:
             self.note("unoffered", UNOFFERED, call.start, call.name_at)
-        elif (fault := self._misfit(call)) is not None:
-            self.note("misfit", MISFIT, call.start, fault)
+        else:
+            self._note_misfit(call)
 
-    def _misfit(self, call: Call) -> int | None:
-        """If the arguments break the schema: the offset of the value at fault, or of the name."""
+    def _note_misfit(self, call: Call) -> None:
+        """The note points at the value at fault, or else at the tool's name."""
         schema = self.tools.schema(call.name)
         arguments = call.arguments() if schema else None
-        if schema is None or arguments is None or fits(schema, arguments):
-            return None
-        for key, at in call.places.items():
-            if key in schema.keys and not fits(schema.property(key), arguments[key]):
-                return at
-        return next((at for key, at in call.places.items() if key not in schema.keys), call.name_at)
+        if arguments is not None and (found := misfit(schema, arguments)):
+            at = call.places.get(str(found.path[0]), call.name_at) if found.path else call.name_at
+            self.note("misfit", found.sentence, call.start, at)

@@ -6,7 +6,7 @@ without `a`. Where a way cannot be stated, any value of that kind counts as one.
 thus never too narrow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from proxy.jsonio import Json
 from proxy.schema.kinds import ALL_KINDS, kinds_named
@@ -20,8 +20,9 @@ _WITH_NO_OPPOSITE = {
 }  # fmt: skip
 
 
-def ways_to_fail(part: Part) -> list[Shape]:
-    ways = [Shape((Part(way, is_condition=True),)) for way in _opposites(part)]
+def ways_to_fail(part: Part, held: Callable[[Json], Json]) -> list[Shape]:
+    """`held` gives those of a schema's keywords that count."""
+    ways = [Shape((Part(held(way), is_condition=True),)) for way in _opposites(part)]
     if part.members is not None:
         ways.append(Shape((), excluded=frozenset(part.members)))
     return ways

@@ -12,6 +12,7 @@ from typing import Any
 from proxy.jsonio import Json, as_object
 from proxy.schema.budget import Budget, TooComplex
 from proxy.schema.complement import ways_to_fail
+from proxy.schema.limits import without_limits
 from proxy.schema.regex import Regex
 from proxy.schema.shape import KEYWORDS, Part, Shape
 
@@ -32,7 +33,8 @@ _NULL = Shape((Part({"type": "null"}),))
 
 
 class Document:
-    def __init__(self, root: Any, within: Budget | None = None) -> None:
+    def __init__(self, root: Any, within: Budget | None = None, has_limits: bool = True) -> None:
+        self._has_limits = has_limits
         self._root = as_object(root)
         draft = str(self._root.get("$schema"))
         self._ref_stands_alone = any(name in draft for name in _DRAFTS_WHERE_REF_STANDS_ALONE)
@@ -125,13 +127,16 @@ class Document:
             factors.append(self._shapes(self._target(schema)))
         if not (factors and self._ref_stands_alone):
             factors += [self._shapes(part) for part in _listed(schema, "allOf")]
-            if not KEYWORDS.isdisjoint(schema):
+            if not KEYWORDS.isdisjoint(keywords := self._held(schema)):
                 # Keys are declared in the order of the text, which may put `allOf` first.
                 place = len(factors) if _extends_first(schema) else 0
-                factors.insert(place, [Shape((Part(schema),))])
+                factors.insert(place, [Shape((Part(keywords),))])
             factors += self._choices(schema)
         shapes = self._all_of(factors)
         return [*shapes, _NULL] if schema.get("nullable") is True else shapes
+
+    def _held(self, keywords: Json) -> Json:
+        return keywords if self._has_limits else without_limits(keywords)
 
     def _choices(self, schema: Json) -> Iterator[Shapes]:
         for keyword in ("anyOf", "oneOf"):
@@ -188,7 +193,7 @@ class Document:
     def _failing(self, schema: Json) -> Shapes:
         if not schema.keys().isdisjoint(["oneOf", "if", *_DEPENDENCIES]):
             return [ANYTHING]
-        ways = [ways_to_fail(Part(schema))]
+        ways = [ways_to_fail(Part(schema), self._held)]
         if isinstance(schema.get("$ref"), str):
             ways.append(self._shapes(self._target(schema), negated=True))
         ways += [self._shapes(part, negated=True) for part in _listed(schema, "allOf")]

@@ -24,10 +24,13 @@ from typing import Any
 from proxy.schema.budget import Budget
 from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.kinds import identity
+from proxy.schema.limits import WithoutLimits
 
 
 def read_schema(schema: Any, within: Budget | None = None) -> "Schema":
-    document = Document(schema, within)
+    has_limits = not isinstance(schema, WithoutLimits)
+    schema = schema if has_limits else schema.schema
+    document = Document(schema, within, has_limits)
     return Schema(document, document.shapes([schema]))
 
 

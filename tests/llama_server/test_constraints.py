@@ -33,7 +33,7 @@ PROSE = f"Write `<tool_call>`, like so: 漢\n```\n{call('any', 77)}\n```\nSee?"
 THOUGHT = f"Not {call('book', 77)} but</think>Booking.\n{call('book', 2)}"
 TWO_CALLS = f"{call('book', 1)}\n{call('book', 2)}"
 ANSWER, MISFIT, REORDERED = '{"why": "a", "seats": 2}', '{"seats": 77}', '{"seats": 2, "why": "a"}'
-CALLS = [call(name, seats) for name in ("book", "hold", "other") for seats in (2, 77)]
+CALLS = [call(name, seats) for name in ("book", "hold", "other") for seats in (2, 77, "x")]
 TEXTS = [PROSE, THOUGHT, TWO_CALLS, ANSWER, MISFIT, REORDERED, f"Hm.</think>{ANSWER}", *CALLS]
 
 
@@ -72,7 +72,9 @@ def made(reply):
 def test_a_call_needs_an_offered_name_and_arguments_that_fit(choice, say):
     assert made(say(call("hold", 2), tool_choice=choice)) == [("hold", 2)]
     assert made(say(TWO_CALLS, tool_choice=choice)) == [("book", 1), ("book", 2)]
-    assert made(say(call("hold", 77), tool_choice=choice)) == []
+    assert made(say(call("book", 77), tool_choice=choice)) == []
+    assert made(say(call("hold", 77), tool_choice=choice)) == [("hold", 77)]
+    assert made(say(call("hold", "x"), tool_choice=choice)) == []
     assert made(say(call("other", 2), tool_choice=choice)) == []
 
 
@@ -88,12 +90,14 @@ def test_text_reasoning_and_quoted_markers_are_free(say):
     assert (unfinished.reasoning, unfinished.finish) == (ANSWER, "stop")
 
 
-@pytest.mark.parametrize("setting, unheld", [("strict", ["hold"]), ("forced", ["book", "hold"])])
+@pytest.mark.parametrize(
+    "setting, unheld", [("always", []), ("strict", ["hold"]), ("forced", ["book", "hold"])]
+)
 def test_constrain(setting, unheld, server, start_proxy, say):
     proxy = start_proxy(server, "--constrain", setting)
     assert [name for name in ("book", "hold") if say(call(name, 77), proxy).calls] == unheld
     assert not say(call("hold", 77), proxy, tool_choice="required").calls
-    assert say(call("other", 77), proxy, tools=TOOLS[1:]).calls
+    assert bool(say(call("other", 77), proxy, tools=TOOLS[1:]).calls) == (setting != "always")
     assert say(MISFIT, proxy, tools=None, json_schema=SEATS).content != MISFIT
 
 
@@ -157,7 +161,7 @@ def test_beside_a_schema_the_model_may_still_call(say):
 def test_prompted_tools_are_held_too(server, start_proxy, say):
     proxy = start_proxy(server, "--prompted-tools", "local")
     assert made(say(call("hold", 2), proxy)) == [("hold", 2)]
-    assert made(say(call("hold", 77), proxy)) == []
+    assert made(say(call("hold", "x"), proxy)) == []
 
 
 def test_a_requests_own_grammar_wins(say):

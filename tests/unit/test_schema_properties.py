@@ -8,6 +8,7 @@ from random import Random
 import pytest
 from jsonschema import Draft202012Validator
 
+from proxy.schema.limits import WithoutLimits
 from proxy.schema.reading import read_schema
 from proxy.schema.validation import fits
 from tests.support.gbnf_matcher import Matcher
@@ -40,6 +41,15 @@ def test_no_valid_value_is_shut_out(is_exact):
             if is_valid or is_exact:
                 assert matcher.allows(written(value, random)) == is_valid, (seed, schema, value)
                 assert fits(reading, value) == is_valid, (seed, schema, value)
+
+
+def test_leaving_out_the_limits_shuts_out_no_valid_value():
+    for seed in range(ROUNDS):
+        random = Random(seed)
+        schema = with_definitions(random_schema(random, is_exact=False))
+        matcher, judge = Matcher(grammar_for(WithoutLimits(schema))), Draft202012Validator(schema)
+        for value in filter(judge.is_valid, (random_value(random) for _ in range(60))):
+            assert matcher.allows(written(value, random)), (seed, schema, value)
 
 
 @pytest.mark.parametrize("in_order", [True, False])

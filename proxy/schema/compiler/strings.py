@@ -14,8 +14,8 @@ from typing import NamedTuple
 from proxy.schema.budget import Budget, TooComplex
 from proxy.schema.characters import EVERYTHING, LAST_CODE, Ranges
 from proxy.schema.compiler.automaton import Automaton, character_rules
-from proxy.schema.compiler.formats import FORMATS
 from proxy.schema.compiler.syntax import Quoting
+from proxy.schema.formats import FORMATS
 from proxy.schema.gbnf import MOST_REPEATS, Grammar, repeated, text
 from proxy.schema.regex import Regex, State
 from proxy.schema.shape import Shape

@@ -2,8 +2,7 @@
 
 One thread runs every stream, so a second spent on one request would be a second of silence for
 all. Work on a large input therefore moves to a worker thread, between whose steps Python lets the
-streams run. Small work stays where it is, as the move costs about as much as ten tokens. A crowd of
-small jobs is long work too, so it passes through a turnstile.
+streams run. Small work stays where it is, as the move costs about as much as ten tokens.
 """
 
 import asyncio
@@ -17,7 +16,6 @@ LONG_TEXT = 2**15  # characters for the parser, which may spend a microsecond or
 LONG_READ = 2**13  # bytes of a stream at once, which may hold a hundred calls
 LARGE_REQUEST = 2**20  # bytes
 MANY_VALUES = 2000  # of a schema, or objects of a request; each may take tens of microseconds
-_PER_TURN = 16  # requests, each of which takes under a millisecond to set up
 
 
 async def call(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -30,18 +28,3 @@ async def call(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.k
         # A thread cannot be stopped, and the caller's clean-up must not run beside it.
         await asyncio.wait([running])
         raise
-
-
-class Turnstile:
-    """Lets a few callers go on in each turn of the event loop, in the order in which they came.
-
-    Thousands at once would make one turn last for seconds. Streams would stand still, and a
-    connection that the engine took at once would seem to have timed out.
-    """
-
-    def __init__(self) -> None:
-        self._places = asyncio.Semaphore(_PER_TURN)
-
-    async def pass_through(self) -> None:
-        await self._places.acquire()
-        asyncio.get_running_loop().call_soon(self._places.release)

@@ -6,9 +6,9 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["proxy"]):
-    from proxy.apis.messages.writer import MessagesWriter
+    from proxy.apis.messages.composer import MessagesComposer
+    from proxy.apis.responses.composer import ResponsesComposer
     from proxy.apis.responses.tools import Toolbox
-    from proxy.apis.responses.writer import ResponsesWriter
     from proxy.parsing.options import Options
     from proxy.wire import sse
     from tests.support.formats import markers_of, write_call
@@ -53,7 +53,7 @@ def fuzz_sse(data):
     )
     row, options = TABLE.named("laguna"), Options("think", TOOLS)
     replies = [as_chat(row, options)]
-    for writer in (MessagesWriter(""), ResponsesWriter({}, Toolbox(), summarises=True)):
+    for writer in (MessagesComposer(""), ResponsesComposer({}, Toolbox(), summarises=True)):
         replies.append(as_translated(row, options, writer))
     for reply in replies:
         for read in reads:

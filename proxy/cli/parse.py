@@ -12,8 +12,8 @@ from proxy.apis.chat.choice import ChoiceWriter, Style
 from proxy.cli import config
 from proxy.cli.options import with_options
 from proxy.cli.terminal import coloured, printable
-from proxy.engines.deltas import Choice
-from proxy.generation.reading import ChoiceReader
+from proxy.engines.deltas import Chunk
+from proxy.generation.turn import Turn
 from proxy.jsonio import Json, as_object, dumps
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Event
@@ -61,11 +61,10 @@ def parse(
         raise click.UsageError(f"{tools}: {error}") from None
     raw = _read_reply(file)
     start = _likely_start(row, raw) if settings.starts_in == "auto" else settings.starts_in
-    events: list[Event] = []
-    reader = ChoiceReader(Profile("", row, starts_in=start), Options(tools=offered))
-    reader.tap = lambda _, more: events.extend(more)
-    said = Choice.of({"message": {"content": raw}, "finish_reason": finish})
-    choice = ChoiceWriter(reader, Style()).whole(said)
+    turn = Turn("0", Profile("", row, starts_in=start), Options(tools=offered))
+    chunk = Chunk.of({"choices": [{"message": {"content": raw}, "finish_reason": finish}]})
+    said = turn.read(chunk, chunk.choices[0])
+    events, choice = said.events, ChoiceWriter(Style()).whole(said)
     if sys.stdout.isatty():
         _show(raw, events)
     else:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from proxy.workers import Turnstile
+from cachetools import LRUCache
 
 T = TypeVar("T")
 MAX_ENTRIES = 256
@@ -28,9 +28,8 @@ class _Running(NamedTuple):
 
 class ProbeCache(Generic[T]):
     def __init__(self) -> None:
-        self._results: dict[Hashable, tuple[T, float]] = {}
+        self._results: LRUCache[Hashable, tuple[T, float]] = LRUCache(MAX_ENTRIES)
         self._running: dict[Hashable, _Running] = {}
-        self._waking = Turnstile()
 
     async def get(
         self,
@@ -48,29 +47,31 @@ class ProbeCache(Generic[T]):
         if key in self._results:
             result, made = self._results[key]
             if is_fresh(result, time.monotonic() - made):
-                self._results[key] = self._results.pop(key)  # the least used is dropped first
                 return result
-        running = self._running.get(key)
-        if running is None or (insists and not running.is_second_try):
-            task = asyncio.create_task(probe())
-            task.add_done_callback(lambda done: self._keep(key, done))
-            running = self._running[key] = _Running(task, time.monotonic(), insists)
+        running = self.start(key, probe, insists)
         # Unlike `await`, this leaves the probe running for others if the client goes away.
         await asyncio.wait([running.task], timeout=running.started + seconds - time.monotonic())
-        await self._waking.pass_through()
         if not running.task.done():
             raise ProbeFailed(f"no answer in {seconds:g} s")
         answer: T = running.task.result()
         return answer
 
+    def start(
+        self, key: Hashable, probe: Callable[[], Coroutine[Any, Any, T]], insists: bool = False
+    ) -> _Running:
+        """Has the probe run, unless it does already."""
+        running = self._running.get(key)
+        if running is None or (insists and not running.is_second_try):
+            task = asyncio.create_task(probe())
+            task.add_done_callback(lambda done: self._keep(key, done))
+            running = self._running[key] = _Running(task, time.monotonic(), insists)
+        return running
+
     def last(self, key: Hashable) -> T | None:
         return self._results[key][0] if key in self._results else None
 
     def put(self, key: Hashable, result: T) -> None:
-        self._results.pop(key, None)
         self._results[key] = result, time.monotonic()
-        if len(self._results) > MAX_ENTRIES:
-            del self._results[next(iter(self._results))]
 
     def _keep(self, key: Hashable, task: asyncio.Task[T]) -> None:
         if key in self._running and self._running[key].task is task:

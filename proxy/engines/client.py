@@ -7,8 +7,7 @@ that breaks would hang, or lose its last bytes. That is why aiohttp's minor vers
 import asyncio
 import errno
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextvars import ContextVar, copy_context
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -17,7 +16,8 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.engines.connectors import connect_errors, new_connector
+from proxy.engines import connectors
+from proxy.engines.deltas import Head
 from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError, broke_off, from_upstream, out_of_descriptors
@@ -34,8 +34,6 @@ _REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
 IDLE_TIMEOUT = 1.9
 _READ_BUFFER = 2**16
 
-_request_sent: ContextVar[asyncio.Event | None] = ContextVar("request_sent", default=None)
-
 
 class Unreachable(ApiError):
     """No request was sent, so generation cannot have begun."""
@@ -44,13 +42,11 @@ class Unreachable(ApiError):
 class Refusal(ApiError):
     """The upstream answered with an error. A chat client gets that answer as it is."""
 
-    def __init__(
-        self, status: int, body: bytes, response: aiohttp.ClientResponse | None = None
-    ) -> None:
+    def __init__(self, status: int, body: bytes, head: Head | None = None) -> None:
         error = from_upstream(status, body)
         super().__init__(error.status, error.message, error.code)
         self.body = body
-        self.response = response
+        self.head = head
 
 
 class Answer(NamedTuple):
@@ -65,8 +61,7 @@ class _Response(aiohttp.ClientResponse):
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         self.transport = connection.transport
-        if sent := _request_sent.get():
-            sent.set()
+        connectors.lift_timeout(connection.transport)
         await super().start(connection)
         if not self.content.is_eof() and connection.protocol is not None:
             if closed := connection.protocol.closed:
@@ -94,33 +89,12 @@ async def _upgrade_or_nothing(
     return response
 
 
-async def _again_after_standstill(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """A connection also times out if the proxy itself stands still, as on a machine that swaps.
-
-    That says nothing of the upstream, so it is tried again. An alarm that rings late shows it.
-    """
-    began, rang = time.monotonic(), []
-    alarm = asyncio.get_running_loop().call_later(
-        _CONNECT_TIMEOUT / 6, lambda: rang.append(time.monotonic())
-    )
-    try:
-        return await send(request)
-    except aiohttp.ConnectionTimeoutError:
-        if rang and rang[0] - began < _CONNECT_TIMEOUT / 2:
-            raise
-    finally:
-        alarm.cancel()
-    return await send(request)
-
-
 class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._base = settings.upstream.rstrip("/")
         self.address = settings.upstream_socket or self._base
-        self._connect_errors = connect_errors(settings)
+        self._connect_errors = connectors.connect_errors(settings)
         self._errors: tuple[type[Exception], ...] = (*BROKEN_BODY, OSError, *self._connect_errors)
         # A client's request gets a connection of its own. When a reused one is reset there is no
         # telling whether generation began, and llama-server closes after a stream unannounced.
@@ -226,6 +200,7 @@ class Client:
         if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):
             return out_of_descriptors()
         reason = getattr(cause, "strerror", None) or type(error).__name__
+        reason = "ConnectionTimeoutError" if isinstance(cause, TimeoutError) else reason
         if isinstance(error, self._connect_errors):
             message = f"cannot reach the upstream at {self.address}: {reason}"
             return Unreachable(502, message, "upstream_unreachable")
@@ -235,12 +210,13 @@ class Client:
     def _session(
         self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (), **pooling: Any
     ) -> aiohttp.ClientSession:
+        connector, timeout = connectors.new(self._settings, _CONNECT_TIMEOUT, limit=0, **pooling)
         return aiohttp.ClientSession(
-            connector=new_connector(self._settings, limit=0, **pooling),
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(connect=timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            middlewares=(*middlewares, _again_after_standstill),
+            middlewares=middlewares,
             response_class=_Response,
             read_bufsize=_READ_BUFFER,
             max_line_size=MAX_HEADER,
@@ -248,17 +224,8 @@ class Client:
         )
 
 
-async def under_way(asking: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Starts `asking`, and returns once it waits for the upstream's answer, or is done.
-
-    The caller can then keep the loop busy without holding the question up.
-    """
-    sent, context = asyncio.Event(), copy_context()
-    context.run(_request_sent.set, sent)
-    task = asyncio.create_task(asking, context=context)
-    task.add_done_callback(lambda _: sent.set())
-    await sent.wait()
-    return task
+def head_of(response: aiohttp.ClientResponse) -> Head:
+    return Head(response.status, response.reason, response.headers)
 
 
 def unread(response: aiohttp.ClientResponse) -> bytes:

@@ -12,13 +12,34 @@ An engine's reply is decoded once, into deltas:
 Each also has the bytes that it came as, for a reply that turns out to be none of our business.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
+
+from multidict import CIMultiDict, MultiMapping
 
 from proxy.jsonio import Json, as_object, objects_in
 from proxy.wire.errors import ApiError
 
 REASONING_KEYS = ("reasoning_content", "reasoning")
+OF_THE_BODY = ("content-length", "content-encoding", "content-md5", "content-digest", "etag")
+# A chunk with no more than these says nothing once its text is held back.
+_ENVELOPE = frozenset(("choices", "created", "id", "model", "object", "system_fingerprint"))
+
+
+class Head(NamedTuple):
+    """The status and headers of an engine's reply, which a chat client is given too."""
+
+    status: int
+    reason: str | None
+    headers: MultiMapping[str]
+
+    @property
+    def is_stream(self) -> bool:
+        return self.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+
+    def of_new_body(self) -> "Head":
+        kept = [item for item in self.headers.items() if item[0].lower() not in OF_THE_BODY]
+        return self._replace(headers=CIMultiDict(kept))
 
 
 class Usage(NamedTuple):
@@ -58,6 +79,10 @@ class Choice:
             stop_word=_text(fields.get("stop_reason")) or None,
         )
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.fields.get("message"), dict)
+
 
 @dataclass(slots=True, eq=False)
 class Chunk:
@@ -66,6 +91,11 @@ class Chunk:
     event: bytes = b""
     other_lines: bytes = b""  # of the event: its name, id and comments
     prompt: str | None = None  # as the engine rendered it, where it tells
+    has_more: bool = field(init=False)  # than its choices, such as usage or fields unknown to us
+
+    def __post_init__(self) -> None:
+        extras = (value for key, value in self.envelope.items() if key not in _ENVELOPE)
+        self.has_more = any(value is not None for value in extras)
 
     @classmethod
     def of(cls, envelope: Json, event: bytes = b"", other_lines: bytes = b"") -> "Chunk":
@@ -75,6 +105,10 @@ class Chunk:
     @property
     def model(self) -> str:
         return str(self.envelope.get("model") or "")
+
+    @property
+    def bare_envelope(self) -> Json:
+        return {key: value for key, value in self.envelope.items() if key in _ENVELOPE}
 
     @property
     def has_counts(self) -> bool:

@@ -19,8 +19,8 @@ from proxy.engines.gradio import Gradio
 from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
 from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.model_queue import LOOK_AGAIN, ModelQueue, Ticket
 from proxy.engines.openai import Engine
-from proxy.engines.turns import LOOK_AGAIN, Ticket, Turns
 from proxy.engines.vllm import Vllm
 from proxy.jsonio import as_object, objects_in
 from proxy.settings import Settings
@@ -52,11 +52,11 @@ class Discovery:
         self._client = client
         self._cache: ProbeCache[ModelInfo] = ProbeCache()
         self._restarts = 0
-        self._turns = Turns()
+        self._queue = ModelQueue()
         self._running_models: ProbeCache[frozenset[str]] = ProbeCache()
 
     async def upstream(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
-        """The server at the upstream's address."""
+        """The engine or router at `--upstream`."""
         return self._configured or await self._look("", "", credentials, insists)
 
     async def describe(
@@ -77,7 +77,7 @@ class Discovery:
         if not (found.router and requested) or {".", ".."} & set(requested.split("/")):
             return replace(found, model=found.model or requested, requested=requested)
         if ticket:
-            await self._turns.wait(ticket, requested, partial(self._running, found, credentials))
+            await self._queue.wait(ticket, requested, partial(self._running, found, credentials))
         if found.router == "llama-server":
             prefix, query = "", f"?model={quote(requested, safe='', errors='replace')}"
         else:

@@ -1,14 +1,21 @@
-"""The two things that pass between a run and an engine: a constraint in, a generation out."""
+"""The two things that pass between a run and an engine: a constraint in, a generation out.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+A generation is an engine's reply under way. It is iterated for its deltas, and hides the connection
+that they come by.
+"""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import aiohttp
 
-from proxy.engines.client import read_reply
-from proxy.engines.deltas import Decoder, Usage
+from proxy import workers
+from proxy.engines.client import BROKEN_BODY, head_of, read_reply, unread
+from proxy.engines.deltas import Decoder, Delta, Usage
 from proxy.jsonio import Json
+from proxy.wire.errors import broke_off
+from proxy.wire.sse import EventTooLarge
 
 # A call that `tool_choice` demands; an answer in JSON; or a call that the model may choose to make.
 Purpose = Literal["forced call", "answer", "free call"]
@@ -31,23 +38,50 @@ class Summary(NamedTuple):
     natural_endings: list[str]  # the last piece of text of each choice that the model ended itself
 
 
-@dataclass(slots=True)
 class Generation:
-    """An engine's reply under way. Closing its response stops the engine."""
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        decoder: Decoder,
+        start: bytes = b"",
+        reviews: Sequence[Callable[[Summary], None]] = (),
+    ) -> None:
+        """`start` is as much of the reply as the route has read already. `reviews` are what the
+        route wants to learn from the finished reply."""
+        self.head = head_of(response)
+        if "Content-Encoding" in self.head.headers:  # it is read unpacked
+            self.head = self.head.of_new_body()
+        self.is_streamed = self.head.is_stream
+        self.is_long = False  # whether the last deltas were large enough for a worker thread
+        self.reviews = reviews
+        self._response = response
+        self._decoder = decoder
+        self._start = start
 
-    response: aiohttp.ClientResponse
-    decoder: Decoder
-    head: bytes = b""  # as much of the reply as the route had to read
-    # What the route wants to learn from the finished reply.
-    reviews: list[Callable[[Summary], None]] = field(default_factory=list)
-
-    @property
-    def is_streamed(self) -> bool:
-        return self.response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
-
-    async def read(self) -> bytes:
-        """All of a reply that is not streamed."""
-        return self.head + await read_reply(self.response)
+    async def __aiter__(self) -> AsyncIterator[list[Delta]]:
+        """One list for each read of the socket. Raises ApiError if the reply breaks off."""
+        decoder, data, read = self._decoder, self._start, self._response.content.readany
+        if not self.is_streamed:
+            data += await read_reply(self._response)
+            self.is_long = len(data) > workers.LONG_TEXT
+            yield [await workers.call(self.is_long, decoder.whole, data)]
+            return
+        try:
+            while True:
+                self.is_long = len(data) > workers.LONG_READ or decoder.pending > workers.LONG_TEXT
+                if self.is_long:
+                    yield await workers.call(True, decoder.feed, data)
+                else:
+                    yield decoder.feed(data)
+                if not (data := await read()):
+                    break
+        except EventTooLarge as error:
+            raise broke_off(str(error)) from None
+        except BROKEN_BODY:
+            yield decoder.feed(unread(self._response)) + decoder.close()
+            raise broke_off("the connection closed") from None
+        yield decoder.close()
 
     def close(self) -> None:
-        self.response.close()
+        """Stops the engine, if it is still going."""
+        self._response.close()

@@ -10,9 +10,9 @@ import aiohttp
 from multidict import CIMultiDict
 
 from proxy.engines.cache import ProbeCache, ProbeFailed
-from proxy.engines.client import Client, Refusal, read_reply
+from proxy.engines.client import Client, Refusal, head_of, read_reply
 from proxy.engines.model_info import Credentials, ModelInfo
-from proxy.engines.turns import Ticket
+from proxy.engines.model_queue import Ticket
 from proxy.jsonio import Json, dumps
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
@@ -24,7 +24,7 @@ PROBE_LIFETIME = 60.0  # a probe runs on for this long after requests have stopp
 SECOND_TIMEOUT = 10.0  # the wait for a probe that is asked again, of an engine known to be up
 LOADING_TIMEOUT = 900.0  # for an engine that must load its model before it answers
 _TIMEOUT = 5.0
-_FRESH = 300.0
+_RENEW_AFTER = 300.0  # only for an engine that could have restarted unseen
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
@@ -36,11 +36,12 @@ class Origin:
     headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
     target: str = "/v1/chat/completions"
     is_translated: bool = False  # we wrote the chat request, from another API's
+    id_prefix: str = ""  # of the ids that such an API gives to calls
     has_custom_tools: bool = False  # which we turned into functions, and must turn back
     # What the client asked for. The request that the engine is given may no longer show it.
     wants_stream: bool = False
     has_tools: bool = False
-    # A chat client's body, and the bytes that it came as. If nothing changes, those are sent.
+    # The chat request as it was given. If it stays so, the bytes that it came as are sent.
     body: Json | None = None
     raw: bytes = b""
     ticket: Ticket = field(default_factory=Ticket)
@@ -66,7 +67,7 @@ class Link:
     ) -> aiohttp.ClientResponse:
         """Starts a generation, by default at the client's own path. Raises Refusal unless 200."""
         origin = self.origin
-        data = origin.raw if body == origin.body else dumps(body)
+        data = origin.raw if origin.raw and body == origin.body else dumps(body)
         origin.ticket.request_is_sent()
         response = await self.client.send(
             "POST", target or origin.target, headers or origin.headers, data, decompress=True
@@ -74,7 +75,7 @@ class Link:
         if response.status == 200:
             return response
         try:
-            raise Refusal(response.status, await read_reply(response), response)
+            raise Refusal(response.status, await read_reply(response), head_of(response))
         finally:
             response.close()
 
@@ -89,13 +90,12 @@ class Link:
         return answer.body
 
     async def learn(
-        self,
-        topic: str,
-        probe: Callable[[], Awaitable[T]],
-        about: Hashable = None,
-        fresh_for: float = _FRESH,
+        self, topic: str, probe: Callable[[], Awaitable[T]], about: Hashable = None
     ) -> T | None:
-        """The cached result of `probe`. If it fails: the last result, or None. Never raises."""
+        """The cached result of `probe`. If it fails: the last result, or None. Never raises.
+
+        A result holds until the engine restarts, or has another model.
+        """
         info = self.info
         key = self._key(topic, about)
         # A sleeping llama-server reloads its model before it answers.
@@ -104,7 +104,9 @@ class Link:
         )
 
         def is_fresh(learnt: Learnt, age: float) -> bool:
-            return learnt.run == info.run and age < fresh_for
+            if age > _RENEW_AFTER and not info.shows_restarts:
+                self.cache.start(key, guarded)  # for later requests; this one does not wait
+            return learnt.run == info.run
 
         async def guarded() -> Learnt:
             try:

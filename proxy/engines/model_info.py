@@ -34,6 +34,7 @@ class ModelInfo:
 
     identity: str = ""  # changes when the model does
     run: str = ""  # changes when the engine is seen to restart, perhaps with other flags
+    shows_restarts: bool = False  # whether `run` is sure to change at one
     status: int = 200  # of the question that found nothing, such as 401
     is_guess: bool = False  # the engine did not answer, so this is what was known before
     # The probe's connection, if it was left open. It closes early when the engine exits.

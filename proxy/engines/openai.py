@@ -66,7 +66,6 @@ class Engine:
     can_render: ClassVar[bool] = False  # whether `render` and `tokenize` work
     # Whether it copes with broken arguments in a history, and with either name for reasoning.
     reads_any_history: ClassVar[bool] = False
-    shows_restarts: ClassVar[bool] = False  # whether `ModelInfo.run` is sure to change at one
     # Without one, tools are prompted, and we answer all three APIs, as nothing can be forwarded.
     has_chat_api: ClassVar[bool] = True
 

@@ -7,8 +7,10 @@ wrapper for a grammar. docs/upstreams.md lists each change to a request.
 
 from dataclasses import replace
 
+import aiohttp
+
 from proxy.engines.chat_decoder import ChatDecoder
-from proxy.engines.client import BROKEN_BODY, Refusal
+from proxy.engines.client import BROKEN_BODY, Refusal, head_of
 from proxy.engines.deltas import Chunk, Delta, End
 from proxy.engines.generation import Constraint, Generation
 from proxy.engines.link import Link
@@ -127,20 +129,19 @@ class _RawTextRoute(Route):
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
         response = await self.link.send(self.body(profile, constraint))
         decoder = _PromptDecoder(self.link.info, bool(self.request.get("return_prompt_text")))
-        generation = Generation(response, decoder)
-        if constraint and generation.is_streamed:
-            try:
-                generation.head = await _first_bytes(generation)
-            except BaseException:
-                generation.close()
-                raise
-        return generation
+        try:
+            is_streamed = head_of(response).is_stream
+            start = await _first_bytes(response) if constraint and is_streamed else b""
+        except BaseException:
+            response.close()
+            raise
+        return Generation(response, decoder, start)
 
 
-async def _first_bytes(generation: Generation) -> bytes:
+async def _first_bytes(response: aiohttp.ClientResponse) -> bytes:
     """vLLM refuses a grammar only in a stream's first event, after it has answered 200."""
     try:
-        head = await generation.response.content.readany()
+        head = await response.content.readany()
     except BROKEN_BODY:
         raise broke_off("the connection closed") from None
     for first in ChatDecoder(ModelInfo()).feed(head)[:1]:

@@ -6,8 +6,9 @@ second, and happens on a worker thread. Requests that need it meanwhile wait for
 
 import asyncio
 import hashlib
-from collections import OrderedDict
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from proxy import workers
 from proxy.engines.generation import Constraint, Purpose
@@ -43,10 +44,8 @@ _Key = tuple[_Wanted, bytes]
 
 class Constraints:
     def __init__(self, cache_size: int = _CACHE_SIZE) -> None:
-        self._cache: OrderedDict[_Key, tuple[str, str]] = OrderedDict()
+        self._cache: LRUCache[_Key, tuple[str, str]] = LRUCache(cache_size, _size)
         self._compiling: dict[_Key, asyncio.Task[tuple[str, str]]] = {}
-        self._waking = workers.Turnstile()
-        self._room = cache_size
 
     async def of(self, request: Json, profile: Profile, route: Route) -> Constraint | None:
         """`request` is as the client asked: in the route's, the tools may have become text."""
@@ -87,23 +86,18 @@ class Constraints:
     ) -> tuple[str, str]:
         key = wanted, hashlib.sha256(dumps([tools, schema])).digest()
         if key in self._cache:
-            self._cache.move_to_end(key)
             return self._cache[key]
         if key not in self._compiling:
             self._compiling[key] = asyncio.create_task(self._add(key, tools, schema))
-        grammars = await asyncio.shield(self._compiling[key])  # one client may leave, others stay
-        await self._waking.pass_through()
-        return grammars
+        return await asyncio.shield(self._compiling[key])  # one client may leave, others stay
 
     async def _add(self, key: _Key, tools: Tools, schema: Json | None) -> tuple[str, str]:
         try:
             grammars = await workers.call(True, _compile, key[0], tools, schema)
         finally:
             del self._compiling[key]
-        self._cache[key] = grammars
-        self._room -= _size(grammars)
-        while self._room < 0:
-            self._room += _size(self._cache.popitem(last=False)[1])
+        if _size(grammars) <= self._cache.maxsize:
+            self._cache[key] = grammars
         return grammars
 
 

@@ -9,17 +9,17 @@ The steps, each of which may use what the ones before it found:
 5. the profile gains where the reply begins, and the constraint is written from it.
 """
 
-from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.engines.cache import ProbeCache
-from proxy.engines.client import Client, under_way
+from proxy.engines.client import Client
 from proxy.engines.discovery import ENGINES, Discovery
 from proxy.engines.generation import Constraint
 from proxy.engines.link import Learnt, Link, Origin
 from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.model_queue import Ticket
 from proxy.engines.openai import Engine, Route
-from proxy.engines.turns import Ticket
 from proxy.formats.table import Table
 from proxy.generation import aliases
 from proxy.generation.adaptation.adapter import Adapter
@@ -46,9 +46,30 @@ class Plan:
         """A probe failed, so asking again may give a better plan."""
         return self.engine.info.is_guess or self.engine.link.has_guessed
 
-    @property
+    @cached_property
     def body(self) -> Json:
         return self.route.body(self.profile, self.constraint)
+
+    @cached_property
+    def changed_fields(self) -> dict[str, str]:
+        """Each field that the engine does not get as the client gave it, and what became of it."""
+        given, sent = self.engine.link.origin.body or {}, self.body
+        return {
+            key: "added" if key not in given else "changed" if key in sent else "left out"
+            for key in given | sent
+            if given.get(key, ...) != sent.get(key, ...)
+        }
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether the engine's bytes cannot go to the client, even for a model with no dialect."""
+        origin = self.engine.link.origin
+        return origin.is_translated or origin.has_custom_tools or not self.route.gives_chat_bytes
+
+    @property
+    def must_parse(self) -> bool:
+        """The request was changed for this model, so its reply is read whatever model it names."""
+        return self.is_rewritten or bool(self.profile.row and self.changed_fields)
 
 
 class Planner:
@@ -61,21 +82,15 @@ class Planner:
         self._constraints = Constraints()
         self._probe_results: ProbeCache[Learnt] = ProbeCache()
 
-    async def look_ahead(self, credentials: Credentials) -> Awaitable[ModelInfo]:
-        """Begins the part of `describe` that needs nothing from the request's body."""
-        return await under_way(self._discovery.upstream(credentials))
-
     async def describe(
         self,
         request: Json,
         credentials: Credentials,
-        ahead: Awaitable[ModelInfo] | None = None,
         insists: bool = False,
         ticket: Ticket | None = None,
     ) -> ModelInfo:
         model = aliases.model_of(request, self.settings.aliases)
-        upstream = await ahead if ahead else None
-        return await self._discovery.describe(model, credentials, upstream, insists, ticket)
+        return await self._discovery.describe(model, credentials, None, insists, ticket)
 
     async def plan(
         self, request: Json, info: ModelInfo, origin: Origin, insists: bool = False

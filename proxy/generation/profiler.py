@@ -12,13 +12,12 @@ from proxy.engines.model_info import ModelInfo
 from proxy.engines.openai import Engine, Route
 from proxy.formats.table import Table, default_start
 from proxy.generation.adaptation.template import Template
-from proxy.generation.reading import opening_of
 from proxy.jsonio import Json
-from proxy.parsing.dialect import Dialect
+from proxy.parsing.dialect import Dialect, Region
 from proxy.profile import Extraction, Profile
 from proxy.settings import Settings
 from proxy.warnings import warn_once
-from proxy.wire.chat_request import prefill_of, template_arguments
+from proxy.wire.chat_request import Prefill, prefill_of, template_arguments
 
 EXTRACTS_REASONING = "whether it takes reasoning out"
 _NO_MATCH = "neither the template nor the name matches a row"
@@ -131,7 +130,7 @@ class Profiler:
 
 def _from_prompt(profile: Profile, row: Dialect, prompt: str, route: Route) -> Profile:
     is_real = route.prompt is not None
-    start, prefill = opening_of(row, prompt, prefill_of(route.request) if is_real else None)
+    start, prefill = _opening_of(row, prompt, prefill_of(route.request) if is_real else None)
     if profile.start_source != "option":
         profile = replace(profile, starts_in=start, start_source="prompt")
     echo = ""
@@ -139,6 +138,25 @@ def _from_prompt(profile: Profile, row: Dialect, prompt: str, route: Route) -> P
         echo = prompt[max(map(prompt.rfind, row.think_open)) :]
     has_closed = bool(prefill) or row.closes_reasoning(prompt)
     return replace(profile, prefill=prefill, echo=echo, has_closed_reasoning=has_closed)
+
+
+def with_reported_prompt(profile: Profile, prompt: str | None, request: Json) -> Profile:
+    """Corrects where the reply begins, for an engine that shows its prompt only in the reply."""
+    is_settled = profile.start_source == "option" or profile.extracts_reasoning == "yes"
+    if prompt is None or profile.row is None or is_settled:
+        return profile
+    given = prefill_of(request) if request.get("continue_final_message") else None
+    start, prefill = _opening_of(profile.row, prompt, given)
+    return replace(profile, starts_in=start, prefill=prefill)
+
+
+def _opening_of(row: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Region, str]:
+    """Where a reply to `prompt` begins, and as much of that reply as the prompt already holds."""
+    text = prefill.text.strip() if prefill else ""
+    if not (prefill and text and prompt.rstrip().endswith(text)):
+        return row.region_after(prompt), ""
+    at = prompt.rfind(text)
+    return "think" if prefill.continues_reasoning else row.region_after(prompt[:at]), prompt[at:]
 
 
 def with_extraction(profile: Profile, engine: Engine, leaves_reasoning: bool = False) -> Profile:
@@ -151,7 +169,7 @@ def with_extraction(profile: Profile, engine: Engine, leaves_reasoning: bool = F
         extraction = "maybe" if profile.engine_parses else "no"
     elif not seen:
         extraction = "no"
-    elif engine.shows_restarts or profile.start_source != "prompt":
+    elif engine.info.shows_restarts or profile.start_source != "prompt":
         extraction = "yes"
     else:
         extraction = "probably"  # it may have restarted without its parser

@@ -1,258 +1,134 @@
-"""One request's run: send it until the engine takes it, and give each choice of the reply a reader.
+"""One request's run: it has the request sent, reads the reply, and yields what that says.
 
-A request is sent again only where that cannot cost a reply:
+    async for events in run:  # one list for each read of the engine's socket
+        ...
+    events = await run.end(error)
 
-- the engine was down or still loading;
-- it refused our grammar, or something that the engine's own module knows how to avoid;
-- the plan was a guess, because a probe failed. Once the engine has answered it is known to be up,
-  so we ask again before any text is passed on. Parsing is then never off for want of a probe.
+Each choice of the reply is a `Turn`. Whether the reply is ours at all may be known only at its
+first chunk, which names the model. One that is not passes as it came.
 """
 
-import logging
-import re
-import sys
-from collections.abc import Callable
-from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import AsyncIterator
 
 from proxy import workers
-from proxy.engines.client import Refusal
-from proxy.engines.deltas import Usage
+from proxy.engines.deltas import Chunk, Delta, End, Other, Token, Usage
 from proxy.engines.generation import Generation, Summary
-from proxy.engines.link import Origin
-from proxy.engines.model_info import ModelInfo
-from proxy.engines.openai import Engine
-from proxy.generation.adaptation.reasoning_memory import context_of
-from proxy.generation.planner import Plan, Planner
-from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction
-from proxy.generation.reading import ChoiceReader
-from proxy.jsonio import Json, as_object, dumps, loads
-from proxy.parsing.options import Options
-from proxy.parsing.result import assemble
-from proxy.profile import Profile
-from proxy.wire import chat_request as chat
-
-log = logging.getLogger("chatsieve")
-
-_LARGEST_SHARED = 2**17  # bytes of tools' schemas
-_ABOUT_A_GRAMMAR = re.compile(r"grammar|sampler|structur(al|ed).(tag|output)|ebnf", re.IGNORECASE)
-
-
-class Sent(NamedTuple):
-    """What stays of a plan once its request is sent. The request itself may be megabytes."""
-
-    profile: Profile
-    route: str
-    constraint: str | None
-    changes: list[str]  # to the request, in words
-    options: Options
-    prefill: chat.Prefill | None
-    switches: Json  # the request's true-or-false fields, which may turn reasoning on and off
-    # The request was changed for this model, so its reply is parsed whatever model it names.
-    must_parse: bool
-    is_rewritten: bool  # even for a model with no row
+from proxy.generation.attempts import Attempts
+from proxy.generation.events import Began, Ended, Opened, RunEvent, Untouched, Update
+from proxy.generation.turn import Turn
+from proxy.jsonio import Json
+from proxy.wire.errors import ApiError
 
 
 class Run:
-    def __init__(self, planner: Planner, request: Json, info: ModelInfo, origin: Origin) -> None:
-        self.readers: list[ChoiceReader] = []
-        self.on_reader: Callable[[ChoiceReader], None] | None = None
-        self.sent: Sent | None = None
+    def __init__(self, attempts: Attempts) -> None:
+        self.attempts = attempts
+        self.turns: dict[str, Turn] = {}  # by the index of their choice
         self.untouched_because = ""
-        self._planner = planner
-        self._request = request
-        self._first_info: ModelInfo | None = info
-        self._origin = origin
-        self._engine: Engine | None = None
+        self.usage = Usage()
+        self.timings: Json = {}
+        self.progress = 0  # counts what the engine has said; its pings do not count
+        self.is_long = False  # whether the last events were large enough for a worker thread
         self._generation: Generation | None = None
-        self._context = b""
+        self._last = Chunk.of({})  # the latest chunk that had a choice
+        self._finished: list[Turn] = []  # those that have not been learnt from yet
 
     @property
-    def will_parse(self) -> bool:
-        """Whether the reply is sure to be ours, before its first chunk names its model."""
-        sent, engine = self.sent, self._engine
-        return bool(sent and engine and sent.profile.row and (sent.must_parse or engine.can_render))
+    def has_begun(self) -> bool:
+        return self._generation is not None
 
     @property
-    def has_large_schema(self) -> bool:
-        """Whether reading even a short call could be long work."""
-        tools = self.sent.options.tools if self.sent else {}
-        return any(dumps(schema).count(b",") > workers.MANY_VALUES for schema in tools.values())
+    def is_ours(self) -> bool:
+        """False also while that is not sure."""
+        return not self.untouched_because and (bool(self.turns) or self.attempts.will_parse)
 
-    async def start(self) -> Generation:
+    async def __aiter__(self) -> AsyncIterator[list[RunEvent]]:
         """Raises Refusal with the engine's own answer, or another ApiError."""
-        try:
-            self._generation = await self._planner.client.retrying(self._attempt, True)
-            return self._generation
-        finally:
-            self._request, self._origin.body, self._origin.raw = {}, None, b""
-            self._origin.headers.clear()
+        generation = self._generation = await self.attempts.start()
+        yield [Began(generation.head, generation.is_streamed)]
+        is_all_long = self.attempts.has_large_schema
+        async for deltas in generation:
+            self.is_long = is_all_long or generation.is_long or self._holds_much()
+            events = (
+                await workers.call(True, self.read, deltas) if self.is_long else self.read(deltas)
+            )
+            while self._finished:
+                self.attempts.learn(self._finished.pop())
+            if events:
+                yield events
 
-    def new_reader(self, reply_model: str) -> ChoiceReader | None:
-        """None leaves the reply untouched."""
-        sent = self.sent
-        assert sent
-        profile = self._profile_for(reply_model)
-        if profile.row is None and not sent.is_rewritten:
-            self.untouched_because = profile.why
-            return None
-        options = sent.options if profile.reads_calls else replace(sent.options, tools={})
-        reader = ChoiceReader(profile, options, sent.prefill)
-        if self._planner.adapter.memory and sent.options.tools:
-            reader.reasoning = bytearray()
-        reader.on_finish = self._learn
-        self.readers.append(reader)
-        if self.on_reader:
-            self.on_reader(reader)
-        return reader
+    async def end(self, error: ApiError | None) -> list[RunEvent]:
+        """The last events, which give back any text that was still held."""
+        self.close()
+        self.is_long = self._holds_much()
+        return await workers.call(self.is_long, self.last_events, error)
 
-    def end(self, usage: Usage) -> None:
+    def close(self) -> None:
         """Stops the engine, if it is still going."""
         if self._generation:
             self._generation.close()
-            endings = [each.last_text for each in self.readers if each.finish_reason == "stop"]
+            turns = self.turns.values()
+            endings = [turn.last_text for turn in turns if turn.finish_reason == "stop"]
             for review in self._generation.reviews:
-                review(Summary(usage, endings))
-        for reader in self.readers:
-            reader.on_finish = reader.tap = None  # so that no cycle waits for the collector
-        self.on_reader = None
+                review(Summary(self.usage, endings))
+            self._generation.reviews = ()
 
-    async def _attempt(self) -> Generation:
-        # Planned anew each time, as an engine that was down could answer no probe.
-        plan = await self._plan()
-        try:
-            generation = await self._send(plan)
-        except Refusal as refusal:
-            if refusal.status == 503 or not plan.is_guess:
-                raise
-            better = await self._plan(insists=True)
-            if better.body == plan.body and better.route.name == plan.route.name:
-                raise
-            return await self._send(better)
-        return await self._reconsider(plan, generation) if plan.is_guess else generation
+    def read(self, deltas: list[Delta]) -> list[RunEvent]:
+        events: list[RunEvent] = []
+        for delta in deltas:
+            self.progress += not isinstance(delta, Other) or delta.is_work
+            if type(delta) is Token and not self.untouched_because:  # as nearly all are
+                if turn := self._turn(delta.like, delta.like.choices[0].index, events):
+                    events.append(turn.read_token(delta))
+            elif isinstance(delta, Chunk):
+                self._read_chunk(delta, events)
+            elif isinstance(delta, End | Other) and not self.untouched_because:
+                events += [*self._break_off(), delta] if isinstance(delta, End) else [delta]
+            if self.untouched_because:
+                events.append(Untouched(delta.event))
+        return events
 
-    async def _reconsider(self, guess: Plan, generation: Generation) -> Generation:
-        """The engine has answered, so its probes may too."""
-        try:
-            better = await self._plan(insists=guess.profile.row is None)
-            is_binding = better.constraint and better.constraint.purpose != "free call"
-            is_same = better.route.name == guess.route.name and better.changes == guess.changes
-            if better.is_guess or (is_same and (guess.constraint or not is_binding)):
-                if better.route.name == guess.route.name:
-                    self._adopt(better)
-                return generation
-        except BaseException:
-            generation.close()
-            raise
-        generation.close()
-        log.info("the upstream has now described its model, so the request is sent again")
-        return await self._send(better)
+    def last_events(self, error: ApiError | None) -> list[RunEvent]:
+        is_complete = bool(self.turns) and all(turn.finish_reason for turn in self.turns.values())
+        return [*self._break_off(), Ended(self.usage, error, is_complete)]
 
-    async def _plan(self, insists: bool = False) -> Plan:
-        planner, origin = self._planner, self._origin
-        info, self._first_info = self._first_info, None
-        info = info or await planner.describe(self._request, origin.credentials, insists=insists)
-        return await planner.plan(self._request, info, origin, insists)
+    def _read_chunk(self, chunk: Chunk, events: list[RunEvent]) -> None:
+        if chunk.has_counts:
+            self.usage = self.usage.updated(chunk.usage)
+            self.timings = chunk.timings or self.timings
+        said = []
+        for position, choice in enumerate(chunk.choices):
+            turn = self._turn(chunk, position if choice.is_whole else choice.index, events)
+            if turn is None:
+                return
+            was_open, self._last = not turn.ending, chunk
+            said.append(turn.read(chunk, choice))
+            if was_open and turn.ending:
+                self._finished.append(turn)
+        if not self.untouched_because:
+            events.append(Update(chunk, said))
 
-    async def _send(self, plan: Plan) -> Generation:
-        self._adopt(plan)
-        try:
-            return await plan.route.generate(plan.profile, plan.constraint)
-        except Refusal as refusal:
-            if (
-                plan.constraint
-                and refusal.status != 503
-                and _ABOUT_A_GRAMMAR.search(refusal.message)
-            ):
-                log.warning(
-                    "the upstream refused our grammar for a %s, so the request is sent without it",
-                    plan.constraint.purpose,
-                )
-                changes = [*plan.changes, "the engine refused our grammar, so it is left out"]
-                return await self._send(replace(plan, constraint=None, changes=changes))
-            is_ours = self._origin.is_translated
-            request = plan.engine.after_refusal(plan.route.request, refusal) if is_ours else None
-            if request is None:
-                raise
-        return await self._send(replace(plan, route=await plan.engine.route(request, plan.profile)))
+    def _turn(self, chunk: Chunk, index: object, events: list[RunEvent]) -> Turn | None:
+        """None if the reply is not ours."""
+        key = str(index)
+        if key not in self.turns and not self.untouched_because:
+            turn, self._last = self.attempts.new_turn(key, chunk), chunk
+            if isinstance(turn, str):
+                self.untouched_because = turn
+            else:
+                self.turns[key] = turn
+                events.append(Opened(turn))
+        return self.turns.get(key)
 
-    def _adopt(self, plan: Plan) -> None:
-        asked, route, body = plan.asked, plan.route, plan.body
-        row, origin = plan.profile.row, self._origin
-        offered = chat.offered_tools(asked)
-        options = Options(
-            tools=_shared(offered),
-            excluded_tools=tuple(chat.listed_tools(asked).keys() - offered.keys()),
-            used_ids=tuple(chat.earlier_call_ids(body)) if row and row.ids == "numbered" else (),
-            one_call=asked.get("parallel_tool_calls") is False,
-            json_mode=chat.answer_schema(asked) is not None,
-            stream_arguments=self._planner.settings.stream_arguments
-            and bool(asked.get("stream"))
-            and not origin.has_custom_tools,
-        )
-        given = origin.body or self._request
-        fields = [key for key in given | body if given.get(key, ...) != body.get(key, ...)]
-        is_rewritten = origin.is_translated or origin.has_custom_tools or not route.gives_chat_bytes
-        switches = body | chat.template_arguments(body)
-        self._engine = plan.engine
-        self._context = context_of(chat.last_message(asked)) if options.tools else b""
-        self.sent = Sent(
-            plan.profile,
-            route.name,
-            plan.constraint.purpose if plan.constraint else None,
-            plan.changes + _described(fields, given, body),
-            options,
-            chat.prefill_of(body) if body.get("continue_final_message") else None,
-            {key: value for key, value in switches.items() if isinstance(value, bool)},
-            must_parse=is_rewritten or bool(row and fields),
-            is_rewritten=is_rewritten,
-        )
+    def _break_off(self) -> list[RunEvent]:
+        bare = Chunk.of(self._last.bare_envelope)
+        said = [turn.break_off(bare) for turn in self.turns.values()]
+        said = [each for each in said if each.events]
+        return [Update(bare, said)] if said else []
 
-    def _profile_for(self, reply_model: str) -> Profile:
-        """An engine that we could not ask, or a filter, may have to go by the reply's own word."""
-        sent, engine = self.sent, self._engine
-        assert sent and engine
-        model = reply_model or sent.profile.model
-        planned = (
-            sent.profile if model == sent.profile.model else replace(sent.profile, model=model)
-        )
-        if sent.must_parse:
-            return planned
-        if not self._planner.settings.passes_filter(model):
-            return Profile(model, None, "the model fails the filter")
-        if (sent.profile.row and engine.can_render) or sent.profile.engine_parses:
-            return planned
-        return with_extraction(self._planner.profiler.by_reply(model, sent.switches), engine)
-
-    def _learn(self, reader: ChoiceReader) -> None:
-        assert self._engine
-        if reader.extracts_reasoning is not None:
-            self._engine.link.remember(
-                EXTRACTS_REASONING, reader.extracts_reasoning, reader.profile.model
-            )
-        memory = self._planner.adapter.memory
-        if memory and reader.reasoning and (calls := assemble(reader.call_events).calls):
-            text = reader.reasoning.decode(errors="surrogatepass")
-            memory.remember(self._origin.credentials, self._context, calls[0], text)
-
-
-def _described(fields: list[str], given: Json, sent: Json) -> list[str]:
-    """One phrase for each kind of change. Changes to the messages have words of their own."""
-    kinds: dict[str, list[str]] = {}
-    for key in fields:
-        if key != "messages":
-            what = "added" if key not in given else "changed" if key in sent else "left out"
-            kinds.setdefault(what, []).append(f"{key:.100}")
-    return [sys.intern(f"{what}: {', '.join(keys)}") for what, keys in kinds.items()]
-
-
-def _shared(tools: Json) -> Json:
-    """An agent sends the same tools with every request, so its replies keep one copy of them."""
-    encoded = dumps(tools)
-    return _decoded_once(encoded) if len(encoded) <= _LARGEST_SHARED else tools
-
-
-@lru_cache(maxsize=16)
-def _decoded_once(encoded: bytes) -> Json:
-    return as_object(loads(encoded))
+    def _holds_much(self) -> bool:
+        """Whether the next text may complete something large, and so set off long work."""
+        held = 0
+        for turn in self.turns.values():
+            held += turn.reader.held
+        return held > workers.LONG_TEXT

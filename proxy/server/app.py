@@ -10,7 +10,7 @@ from aiohttp import web
 
 from proxy.apis.messages.request import API as MESSAGES
 from proxy.apis.responses.request import API as RESPONSES
-from proxy.engines.client import BROKEN_BODY, Client
+from proxy.engines.client import BROKEN_BODY, Client, head_of
 from proxy.engines.discovery import named_engine
 from proxy.engines.model_info import ModelInfo
 from proxy.formats.table import Table
@@ -18,13 +18,13 @@ from proxy.generation import aliases
 from proxy.generation.planner import Planner
 from proxy.jsonio import dumps, load_object
 from proxy.server import headers, relay
+from proxy.server.bodies import too_deep
 from proxy.server.cors import Cors
 from proxy.server.exchange import Exchange, Observer
 from proxy.server.flow import Flow
 from proxy.settings import Settings
 from proxy.warnings import warn_once
 from proxy.wire.errors import ApiError, out_of_descriptors
-from proxy.workers import Turnstile
 
 log = logging.getLogger("chatsieve")
 
@@ -46,7 +46,6 @@ class Proxy:
         self._observers = observers
         self._most_requests = most_requests
         self._cors = Cors(settings.cors_origin)
-        self._arrivals = Turnstile()
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -73,12 +72,13 @@ class Proxy:
                 api = _api_of(request, other)
                 with Exchange(api, self._observers) if api else contextlib.nullcontext():
                     raise out_of_descriptors()
-            await self._arrivals.pass_through()
             return await self._route(request, other)
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
                 log.warning(error.message)
             return _refusal(error, other)
+        except RecursionError:
+            return _refusal(too_deep(), other)
         except ConnectionError:
             return web.Response(status=499)  # the client has left
         finally:
@@ -86,7 +86,7 @@ class Proxy:
 
     async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
         if _is_chat(request):
-            return await self._flow.chat(request)
+            return await self._flow.answer(request)
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
             if api.name not in self._settings.api and self._engine.has_chat_api:
@@ -101,7 +101,7 @@ class Proxy:
                 return await self._flow.count_tokens(request, api)
             else:
                 path = f"{other['prefix']}/v1/chat/completions"
-                return await self._flow.translated(request, api, path)
+                return await self._flow.answer(request, api, path)
         if (preflight := self._cors.preflight(request)) is not None:
             return preflight
         if request.headers.get("Upgrade", "").lower() == "websocket":
@@ -128,7 +128,7 @@ class Proxy:
                 raise ApiError(502, "the upstream's list of models broke off") from None
         if upstream.status == 200 and (listing := load_object(body)):
             body = dumps(aliases.listed(listing, self._settings.aliases))
-        return await relay.send_whole(request, upstream, body, is_new=True)
+        return await relay.send_whole(request, head_of(upstream).of_new_body(), body)
 
 
 def _is_chat(request: web.Request) -> bool:

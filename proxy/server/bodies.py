@@ -46,6 +46,11 @@ def decode(raw: bytes) -> Json | None:
     return body if isinstance(body, dict) else None
 
 
+def too_deep() -> ApiError:
+    """For a RecursionError, which any step that walks through the request may raise."""
+    return ApiError(400, "the request's JSON is nested too deeply")
+
+
 def _inflate(sent: bytes, coding: str) -> bytes | None:
     """Stops just past the limit, so that a small body cannot unfold into gigabytes."""
     if coding == "deflate":

@@ -1,8 +1,9 @@
 """Which headers cross the proxy."""
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 
+from proxy.engines.deltas import OF_THE_BODY, Head
 from proxy.engines.model_info import Credentials
 
 _HOP_BY_HOP = (
@@ -16,7 +17,6 @@ _HOP_BY_HOP = (
     "transfer-encoding",
     "upgrade",
 )
-_OF_THE_BODY = ("content-length", "content-encoding", "content-md5", "content-digest", "etag")
 _ADDED_BY_AIOHTTP = ("Server", "Content-Type")
 _NOT_SENT = web.ResponseKey("not_sent", list[str])
 
@@ -33,7 +33,7 @@ def for_upstream(request: web.Request, *also_dropped: str) -> CIMultiDict[str]:
 
 def for_readable_reply(request: web.Request) -> CIMultiDict[str]:
     """For a request whose body may change, and whose reply is to be read."""
-    headers = for_upstream(request, *_OF_THE_BODY)
+    headers = for_upstream(request, *OF_THE_BODY)
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "identity"
     return headers
@@ -51,10 +51,10 @@ def credentials(request: web.Request) -> Credentials:
     return found
 
 
-def mirror(upstream: ClientResponse, new_body: bool = False) -> web.StreamResponse:
-    """A response with the upstream's status and headers."""
-    headers = end_to_end(upstream.headers, *(_OF_THE_BODY if new_body else ()))
-    response = web.StreamResponse(status=upstream.status, reason=upstream.reason, headers=headers)
+def mirror(head: Head) -> web.StreamResponse:
+    """A response with the engine's status and headers."""
+    headers = end_to_end(head.headers)
+    response = web.StreamResponse(status=head.status, reason=head.reason, headers=headers)
     response[_NOT_SENT] = [name for name in _ADDED_BY_AIOHTTP if name not in headers]
     return response
 

@@ -6,7 +6,8 @@ import contextlib
 import aiohttp
 from aiohttp import WSMsgType, web
 
-from proxy.engines.client import BROKEN_BODY, Client, unread
+from proxy.engines.client import BROKEN_BODY, Client, head_of, unread
+from proxy.engines.deltas import Head
 from proxy.server import headers
 from proxy.server.exchange import Exchange
 from proxy.wire.errors import broke_off
@@ -41,7 +42,7 @@ async def forward(
 async def copy(
     request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
 ) -> web.StreamResponse:
-    response = headers.mirror(upstream)
+    response = headers.mirror(head_of(upstream))
 
     async def write(data: bytes) -> None:
         if exchange:
@@ -66,14 +67,10 @@ async def copy(
 
 
 async def send_whole(
-    request: web.Request,
-    upstream: aiohttp.ClientResponse,
-    body: bytes,
-    is_new: bool,
-    exchange: Exchange | None = None,
+    request: web.Request, head: Head, body: bytes, exchange: Exchange | None = None
 ) -> web.StreamResponse:
     """The upstream's status and headers, with a body that has been read and may have changed."""
-    response = headers.mirror(upstream, is_new)
+    response = headers.mirror(head)
     response.content_length = len(body)
     await response.prepare(request)
     if exchange:

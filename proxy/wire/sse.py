@@ -48,6 +48,11 @@ def split_event(event: bytes) -> tuple[bytes, bytes]:
     return b"\n".join(data), b"".join(others)
 
 
+def finished(event: bytes) -> bytes:
+    """A stream's last event may lack its blank line."""
+    return event if not event or event.endswith((b"\n\n", b"\n\r\n", b"\r\r")) else event + b"\n\n"
+
+
 def data_event(value: Json) -> bytes:
     return b"".join((b"data: ", dumps(value), b"\n\n"))  # one copy, of what may be megabytes
 

@@ -1,8 +1,7 @@
-"""When the upstream's client tries again, and what it overlaps."""
+"""When the upstream's client tries again, and when it gives up."""
 
 import asyncio
 import socket
-import threading
 import time
 from types import SimpleNamespace
 
@@ -10,9 +9,8 @@ import pytest
 from aiohttp import web
 
 from proxy.engines import client as module
-from proxy.engines.client import Client, Unreachable, under_way
+from proxy.engines.client import Client, Unreachable
 from proxy.settings import Settings
-from tests.support.processes import eventually, free_port
 
 
 def with_client(url, use):
@@ -71,27 +69,3 @@ def test_an_upstream_that_takes_no_connection_is_unreachable(monkeypatch):
         host, port = full.getsockname()
         with socket.create_connection((host, port)), pytest.raises(Unreachable, match="Timeout"):
             with_client(f"http://{host}:{port}", lambda client: client.ask("/", {}, None, 60))
-
-
-def test_a_question_under_way_reaches_the_upstream_while_the_loop_is_busy(upstream):
-    may_answer = threading.Event()
-
-    async def waits(request):
-        await asyncio.to_thread(may_answer.wait)
-        return web.json_response({"a": 1})
-
-    async def use(client):
-        asking = await under_way(client.ask("/props", {}, None, 60))
-        eventually(lambda: upstream.seen)  # blocks the loop, as decoding does
-        may_answer.set()
-        return await asking
-
-    upstream.other = waits
-    assert with_client(upstream.url, use).body == {"a": 1}
-
-
-def test_a_question_that_cannot_be_sent_does_not_hang():
-    async def use(client):
-        return (await under_way(client.ask("/props", {}, None, 60))).exception()
-
-    assert isinstance(with_client(f"http://127.0.0.1:{free_port()}", use), Unreachable)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from proxy.apis.chat.custom_tools import to_custom_call
 from proxy.apis.chat.logprobs import ContentLogprobs
 from proxy.engines.deltas import REASONING_KEYS, Choice
-from proxy.generation.reading import ChoiceReader
+from proxy.generation.turn import Said
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.parsing.events import Arguments, CallStart, Event, Text
 from proxy.parsing.result import assemble
-from proxy.wire.chat_request import tool_call
+from proxy.wire.chat_request import is_legacy, tool_call
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,23 +22,33 @@ class Style:
     wants_logprobs: bool = False
     custom_tools: Collection[str] = ()
 
+    @classmethod
+    def of(cls, request: Json, reasoning_field: str, custom_tools: Collection[str]) -> "Style":
+        keys = REASONING_KEYS if reasoning_field == "both" else (reasoning_field,)
+        return cls(
+            reasoning_keys=() if request.get("include_reasoning") is False else keys,
+            legacy=is_legacy(request),
+            wants_logprobs=bool(request.get("logprobs") or request.get("n_probs")),
+            custom_tools=custom_tools,
+        )
+
 
 class ChoiceWriter:
-    def __init__(self, reader: ChoiceReader, style: Style) -> None:
-        self.reader = reader
+    def __init__(self, style: Style) -> None:
         self._style = style
         self._logprobs = ContentLogprobs() if style.wants_logprobs else None
         self._indexes: dict[object, int] = {}  # ours and the engine's calls share one count
         self._open_call = 0
-        # A custom tool's call can be turned back only once it is whole.
-        reader.adopts_engines_parts = bool(style.custom_tools)
+        # What the engine parsed by itself passes as it is, unless a call may be a custom tool's,
+        # which can be turned back only once it is whole.
+        self._rewrites_all = bool(style.custom_tools)
 
     @property
     def has_logprobs(self) -> bool:
         return self._logprobs is not None
 
-    def whole(self, choice: Choice) -> Json:
-        fields, events = self._read(choice, choice.finish or "stop")
+    def whole(self, said: Said) -> Json:
+        choice, (fields, events) = said.choice, self._read(said)
         result = assemble(events)
         message, reasoning, calls = self._engines_own(choice)
         message["content"] = result.content
@@ -49,9 +59,9 @@ class ChoiceWriter:
             message = self._in_kind(message | {"tool_calls": calls})
         return fields | {"message": message}
 
-    def streamed(self, choice: Choice) -> list[Json]:
+    def streamed(self, said: Said) -> list[Json]:
         """The choices to send for this one, each in a chunk of its own. There may be none."""
-        fields, events = self._read(choice, choice.finish)
+        choice, (fields, events) = said.choice, self._read(said)
         kept, reasoning, calls = self._engines_own(choice)
         if reasoning:
             kept |= self._reasoning(choice.part, reasoning)
@@ -103,19 +113,17 @@ class ChoiceWriter:
         call = tool_call(call_id, name, arguments)
         return to_custom_call(call) if name in self._style.custom_tools else call
 
-    def _read(self, choice: Choice, finish: object) -> tuple[Json, list[Event]]:
+    def _read(self, said: Said) -> tuple[Json, list[Event]]:
         """The choice's events, and its fields with the finish reason and logprobs that now hold."""
-        fields, events = choice.fields, self.reader.read(choice)
-        if finish:
-            events = events + self.reader.finish(finish)
-        if choice.finish and self.reader.finish_reason == "tool_calls":
+        fields, events = said.choice.fields, said.events if self._rewrites_all else said.parsed
+        if said.choice.finish and said.turn.finish_reason == "tool_calls":
             reason = "function_call" if self._style.legacy else "tool_calls"
             fields = fields | {"finish_reason": reason}
         given = as_object(fields.get("logprobs"))
         if given and not self._logprobs:
             self._logprobs = ContentLogprobs()
         if self._logprobs:
-            entries = self._logprobs.sift(choice.text, objects_in(given.get("content")), events)
+            entries = self._logprobs.sift(said.text, objects_in(given.get("content")), events)
             if entries or given:
                 shown = entries or "message" in fields
                 fields = fields | {"logprobs": given | {"content": entries} if shown else None}
@@ -129,7 +137,7 @@ class ChoiceWriter:
             for key, value in choice.part.items()
             if key not in texts or not (value and isinstance(value, str))
         }
-        if self.reader.adopts_engines_parts:
+        if self._rewrites_all:
             return without(rest, "tool_calls"), "", []
         return rest, choice.reasoning, choice.calls
 

@@ -1,4 +1,4 @@
-"""Turns a Messages request into a chat request, and makes the writer for its reply.
+"""Turns a Messages request into a chat request, and makes the composer for its reply.
 
 This module reads the settings. `history.py` reads the messages, and `tools.py` the tools.
 """
@@ -7,10 +7,10 @@ from typing import Any
 
 from proxy.apis.engine_fields import with_engine_fields
 from proxy.apis.fields import Fields
+from proxy.apis.messages.composer import MessagesComposer
 from proxy.apis.messages.history import History
 from proxy.apis.messages.tools import Toolbox
-from proxy.apis.messages.writer import MessagesWriter
-from proxy.apis.translated import Api, Writer
+from proxy.apis.translated import Api, Composer
 from proxy.jsonio import Json
 from proxy.wire.errors import bad_field
 
@@ -26,7 +26,7 @@ _API_FIELDS = frozenset(
 )
 
 
-def translate(body: Any) -> tuple[Json, Writer]:
+def translate(body: Any) -> tuple[Json, Composer]:
     request = Fields(body)
     model = request.need("model", str)
     toolbox = Toolbox(request)
@@ -45,7 +45,7 @@ def translate(body: Any) -> tuple[Json, Writer]:
         schema = {"name": "answer", "schema": wanted.need("schema", dict)}
         chat["response_format"] = {"type": "json_schema", "json_schema": schema}
     chat |= _thinking(request.child("thinking")) | toolbox.chat_fields()
-    return with_engine_fields(chat, request, _API_FIELDS), MessagesWriter(model)
+    return with_engine_fields(chat, request, _API_FIELDS), MessagesComposer(model)
 
 
 API = Api("messages", translate, needs_limit=True)

@@ -15,7 +15,7 @@ then holds the call as the model wrote it, and the engine's prompt cache holds.
 from typing import Protocol
 
 from proxy.apis.fields import Fields
-from proxy.apis.translated import new_id
+from proxy.generation.turn import new_id
 from proxy.jsonio import Json, load_object
 from proxy.wire.errors import ApiError
 

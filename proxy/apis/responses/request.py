@@ -1,4 +1,4 @@
-"""Turns a Responses request into a chat request, and makes the writer for its reply.
+"""Turns a Responses request into a chat request, and makes the composer for its reply.
 
 This module reads the settings. `history.py` reads the input, and `tools.py` the tools. Nothing is
 stored between requests, so a request must hold its whole conversation, as Codex's do.
@@ -8,10 +8,10 @@ from typing import Any
 
 from proxy.apis.engine_fields import with_engine_fields
 from proxy.apis.fields import Fields
+from proxy.apis.responses.composer import ResponsesComposer
 from proxy.apis.responses.history import STATELESS, History
 from proxy.apis.responses.tools import Toolbox
-from proxy.apis.responses.writer import ResponsesWriter
-from proxy.apis.translated import Api, Writer
+from proxy.apis.translated import Api, Composer
 from proxy.jsonio import Json
 from proxy.wire.errors import bad_field
 
@@ -29,7 +29,7 @@ _API_FIELDS = frozenset(
 )
 
 
-def translate(body: Any) -> tuple[Json, Writer]:
+def translate(body: Any) -> tuple[Json, Composer]:
     request = Fields(body)
     for key in _NEED_STORAGE:
         if request.value.get(key):
@@ -47,8 +47,8 @@ def translate(body: Any) -> tuple[Json, Writer]:
         chat["reasoning_effort"] = effort
     chat |= _response_format(request.child("text").child("format")) | toolbox.chat_fields(request)
     summarises = reasoning.get("summary", str) not in (None, "none")
-    writer = ResponsesWriter(request.value, toolbox, summarises)
-    return with_engine_fields(chat, request, _API_FIELDS), writer
+    composer = ResponsesComposer(request.value, toolbox, summarises)
+    return with_engine_fields(chat, request, _API_FIELDS), composer
 
 
 API = Api("responses", translate)

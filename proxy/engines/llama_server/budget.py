@@ -8,7 +8,6 @@ in it already. If a budget applies, we cut the tag from such a prompt, and a gra
 write it back. The model sees the same tokens, and the client sees neither the tag nor its count.
 """
 
-import math
 import re
 from typing import NamedTuple
 
@@ -123,5 +122,5 @@ async def _server_has_budget(link: Link) -> bool:
         }
         return (await link.post("/completion", body)).get(field) is not True
 
-    found = await link.learn("its reasoning budget", probe, fresh_for=math.inf)
+    found = await link.learn("its reasoning budget", probe)
     return found is not False

@@ -134,12 +134,13 @@ class CompletionDecoder:
 
     def _last(self, result: Json) -> list[Delta]:
         deltas = self._partial({"index": result.get("index", 0), "content": result.get("content")})
-        finish = self._chunk([self._choice(result, self._finish(result), delta={})])
+        timings = {"timings": self._timings(result)}
+        last = self._choice(result, self._finish(result), delta={})
+        finish = self._chunk([last], **{} if self._sends_usage else timings)
         finish.choices[0].stop_word = self._stop_word(result)
         closing = [finish]
         if self._sends_usage:
-            closing.append(self._chunk([], usage=self._usage([result])))
-        closing[-1].envelope["timings"] = self._timings(result)
+            closing.append(self._chunk([], usage=self._usage([result]), **timings))
         self._unfinished -= 1
         done = [] if self._unfinished else [End(b"data: " + sse.DONE + b"\n\n")]
         return [*deltas, *closing, *done]

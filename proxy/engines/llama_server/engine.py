@@ -39,7 +39,6 @@ class LlamaServer(Engine):
     name = "llama-server"
     title = "llama-server"
     can_render = True
-    shows_restarts = True
 
     @classmethod
     async def describe(cls, ask: Ask) -> ModelInfo | None:
@@ -67,6 +66,7 @@ class LlamaServer(Engine):
             identity=digest([model, path, template]),
             # The server draws this marker at random each time that it starts.
             run=str(props.get("media_marker") or ""),
+            shows_restarts=True,
             probe_connection=answer.connection,
         )
 

@@ -9,7 +9,7 @@ import time
 from typing import Literal
 
 from proxy.engines.deltas import Usage
-from proxy.generation.reading import ChoiceReader
+from proxy.generation.turn import Turn
 from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect, Region
 from proxy.parsing.events import Event
@@ -17,6 +17,7 @@ from proxy.server.admin.cases import Case, request_of
 from proxy.server.admin.delivery import Delivery, Part, numbers_in
 from proxy.server.admin.transcript import Transcript
 from proxy.server.exchange import Exchange
+from proxy.wire import chat_request as chat
 
 State = Literal["waiting", "writing", "done", "failed", "cancelled"]
 Trouble = Literal["failed", "bad call", "warning"]
@@ -38,7 +39,7 @@ class Entry:
         self.delivery = delivery
         self.version = 0
         self._exchange: Exchange | None = exchange
-        self._reader: ChoiceReader | None = None
+        self._turn: Turn | None = None
         self._room = room
         self._at = time.time() - (time.monotonic() - exchange.started)
         self._first_token: float | None = None  # in seconds since the request arrived
@@ -56,13 +57,13 @@ class Entry:
         return self._exchange is None
 
     @property
-    def has_reader(self) -> bool:
-        return self._reader is not None
+    def has_turn(self) -> bool:
+        return self._turn is not None
 
-    def read_with(self, reader: ChoiceReader) -> None:
-        self._reader = reader
+    def follow(self, turn: Turn) -> None:
+        self._turn = turn
         for with_schemas in (True, False):
-            request = request_of(reader.options, with_schemas)
+            request = request_of(turn.options, with_schemas)
             if len(request) <= self._room:
                 self._case_request = request
                 break
@@ -80,7 +81,7 @@ class Entry:
     def end(self) -> None:
         self.moved(self.delivery.has_text)
         self._refresh(is_over=True)
-        self._exchange = self._reader = None
+        self._exchange = self._turn = None
 
     def summary(self) -> Json:
         self._refresh()
@@ -140,22 +141,22 @@ class Entry:
         return self._searched[2]
 
     def _refresh(self, is_over: bool = False) -> None:
-        exchange, reader, delivery = self._exchange, self._reader, self.delivery
+        exchange, turn, delivery = self._exchange, self._turn, self.delivery
         if exchange is None:
             return
         run = exchange.run
-        sent = run.sent if run else None
-        profile = reader.profile if reader else sent.profile if sent else None
+        plan = run.attempts.plan if run else None
+        profile = turn.profile if turn else plan.profile if plan else None
         untouched = exchange.forwarded_because or (run.untouched_because if run else "")
-        if reader and len(exchange.readers) > 1:
-            self._choice = reader.index
-        if reader and reader.profile.row:
-            written = reader.written[: self._room]
-            self._case_start = reader.profile.row, reader.starts_in, written
+        if turn and len(exchange.turns) > 1:
+            self._choice = turn.index
+        if turn and turn.profile.row:
+            written = turn.reader.written[: self._room]
+            self._case_start = turn.profile.row, turn.reader.starts_in, written
         parts = delivery.parts(self._choice)
         names = [part.name for part in parts if part.kind == "call"]
         finish = delivery.finishes.get(self._choice or "0")
-        finish = (reader.finish_reason if reader else None) or finish
+        finish = (turn.finish_reason if turn else None) or finish
         error = _error_of(exchange, delivery)
         state: State = "waiting" if self._first_token is None else "writing"
         if is_over:
@@ -174,11 +175,11 @@ class Entry:
             or exchange.model,
             "dialect": profile.dialect if profile and not untouched else "none",
             "why": untouched or (profile.why if profile else ""),
-            "starts_in": reader.starts_in if reader else "content",
+            "starts_in": turn.reader.starts_in if turn else "content",
             "first_token": self._first_token,
             "seconds": seconds,
             "finish": (finish or _NO_FINISH[state])[:40] if is_over else None,
-            "calls": reader.calls if reader and delivery.is_cut else len(names),
+            "calls": turn.calls if turn and delivery.is_cut else len(names),
             "notes": self._transcript.note_counts.total(),
             "is_cut": self._transcript.is_cut or delivery.is_cut or self._lacks_schemas,
             "state": state,
@@ -190,14 +191,14 @@ class Entry:
             "preview": _preview(parts),
             "called": list(dict.fromkeys(names))[:8],
         }
-        is_parsed = bool(reader and reader.profile.row)
+        is_parsed = bool(turn and turn.profile.row)
         self._facts = {
             "asked_for": exchange.model,
             "is_stream": delivery.is_stream,
             "is_derived": bool(is_parsed and profile and profile.is_derived),
             "reads_calls": not (is_parsed and profile) or profile.reads_calls,
             "engine_parsed": bool(
-                reader and (reader.extracts_reasoning or self._transcript.has_engines_calls)
+                turn and (turn.reader.extracts_reasoning or self._transcript.has_engines_calls)
             ),
             "request": _request_of(exchange),
             "tokens": self._tokens(exchange, seconds),
@@ -220,15 +221,15 @@ class Entry:
     def _tokens(self, exchange: Exchange, seconds: float) -> Json:
         """The engine may tell us counts that the client did not ask for."""
         usage, timings = self.delivery.usage, self.delivery.timings
-        if exchange.rewriter:
-            usage, timings = exchange.rewriter.usage, numbers_in(exchange.rewriter.timings)
+        if exchange.run:
+            usage, timings = exchange.run.usage, numbers_in(exchange.run.timings)
         read = timings["prompt_n"] + timings.get("cache_n", 0) if "prompt_n" in timings else None
         usage = Usage(read, timings.get("cache_n"), timings.get("predicted_n")).updated(usage)
         counts = numbers_in(usage._asdict())
         speed, written = timings.get("predicted_per_second"), counts.get("completion_tokens", 0)
         is_estimate = not speed
         # A reply that came all at once does not show when its prompt had been read.
-        was_streamed = self.delivery.is_stream or (exchange.api != "chat" and exchange.rewriter)
+        was_streamed = self.delivery.is_stream or (exchange.api != "chat" and exchange.run)
         spent = seconds - ((self._first_token or 0) if was_streamed else 0)
         if is_estimate and written > 1 and spent > 0:
             speed = written / spent
@@ -264,18 +265,24 @@ def _shown(part: Part) -> Json:
 
 def _request_of(exchange: Exchange) -> Json | None:
     """None if the request never got as far as a plan."""
-    sent = exchange.run.sent if exchange.run else None
-    if sent is None:
+    plan = exchange.run.attempts.plan if exchange.run else None
+    if plan is None:
         return None
+    offered = chat.offered_tools(plan.asked)
+    fields: dict[str, list[str]] = {}
+    for key, fate in plan.changed_fields.items():
+        if key != "messages":  # changes to those have words of their own
+            fields.setdefault(fate, []).append(f"{key:.100}")
+    changes = plan.changes + [f"{fate}: {', '.join(keys)}" for fate, keys in fields.items()]
 
     def listed(texts: list[str]) -> list[str]:
         more = [f"and {len(texts) - _MAX_LISTED} more"] if len(texts) > _MAX_LISTED else []
         return [text[:_MAX_NAME] for text in texts[:_MAX_LISTED]] + more
 
     return {
-        "route": sent.route,
-        "constraint": sent.constraint,
-        "changes": listed(sent.changes),
-        "tools": listed(list(sent.options.tools)),
-        "excluded_tools": listed(sorted(sent.options.excluded_tools)),
+        "route": plan.route.name,
+        "constraint": plan.constraint and plan.constraint.purpose,
+        "changes": listed(changes),
+        "tools": listed(list(offered)),
+        "excluded_tools": listed(sorted(chat.listed_tools(plan.asked).keys() - offered.keys())),
     }

@@ -9,18 +9,17 @@ import threading
 import time
 from collections import defaultdict, deque
 from contextlib import nullcontext
-from dataclasses import replace
 from itertools import count, islice
 
 from aiohttp import web
 
-from proxy.generation.reading import ChoiceReader
+from proxy.generation.events import Opened, RunEvent, said_in
+from proxy.generation.turn import Turn
 from proxy.jsonio import Json
-from proxy.parsing.events import Event
 from proxy.server.admin.cases import Case
 from proxy.server.admin.delivery import Delivery
 from proxy.server.admin.entry import Entry
-from proxy.server.exchange import Exchange
+from proxy.server.exchange import Exchange, Observer
 
 MAX_REPLIES = 50  # with no trouble
 MAX_TROUBLED = 25  # of each sort
@@ -29,14 +28,14 @@ MAX_UNDER_WAY = 100  # any more get an entry with no text, and are listed when t
 MAX_CHARACTERS = 2**18  # of one reply's raw text, of what its client got, and of its tools
 
 
-class Inspector:
+class Inspector(Observer):
     def __init__(self) -> None:
         self._started = time.time()  # numbers begin anew with each process
         self._lock = threading.Lock()
         self._numbers = count(1)
         self._under_way: dict[int, Entry] = {}
         self._of_exchange: dict[Exchange, list[Entry]] = {}
-        self._of_reader: dict[ChoiceReader, Entry] = {}
+        self._of_turn: dict[Turn, Entry] = {}
         self._ended: defaultdict[str | None, deque[Entry]] = defaultdict(deque)
         self._picked: deque[Entry] = deque(maxlen=MAX_PICKED)
         self._ends = 0
@@ -83,18 +82,16 @@ class Inspector:
             self._of_exchange[exchange] = []
             self._add(exchange, Delivery(exchange.api, self._room()))
 
-    def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
-        reader.options = replace(reader.options, notes_markup=True)
+    def heard(self, exchange: Exchange, events: list[RunEvent]) -> None:
         with self._lock:
-            entry = self._of_exchange[exchange][0]
-            if entry.has_reader:
-                entry = self._add(exchange, entry.delivery)
-            entry.read_with(reader)
-            self._of_reader[reader] = entry
-
-    def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
-        with self._lock:
-            self._of_reader[reader].saw(text, events)
+            for turn in (event.turn for event in events if isinstance(event, Opened)):
+                entry = self._of_exchange[exchange][0]
+                if entry.has_turn:
+                    entry = self._add(exchange, entry.delivery)
+                entry.follow(turn)
+                self._of_turn[turn] = entry
+            for said in said_in(events):
+                self._of_turn[said.turn].saw(said.text, said.events)
 
     def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
         with self._lock:
@@ -104,8 +101,8 @@ class Inspector:
 
     def ended(self, exchange: Exchange) -> None:
         with self._lock:
-            for reader in exchange.readers:
-                del self._of_reader[reader]
+            for turn in exchange.turns:
+                self._of_turn.pop(turn, None)
             entries = self._of_exchange.pop(exchange)
             entries[0].delivery.close()
             for entry in entries:

@@ -2,17 +2,16 @@
 
 import time
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from proxy.generation.reading import ChoiceReader
-from proxy.parsing.events import CallEnd, Event, Note
-from proxy.server.exchange import Exchange
+from proxy.generation.events import RunEvent, said_in
+from proxy.parsing.events import CallEnd, Note
+from proxy.server.exchange import Exchange, Observer
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-class Metrics:
+class Metrics(Observer):
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -41,33 +40,27 @@ class Metrics:
             registry=registry,
         )
 
-    def arrived(self, exchange: Exchange) -> None:
-        pass
-
-    def began(self, exchange: Exchange, reader: ChoiceReader) -> None:
-        if exchange not in self._active:
-            self._active.add(exchange)
-            self._silent.add(exchange)
-
-    def saw(self, exchange: Exchange, reader: ChoiceReader, text: str, events: list[Event]) -> None:
-        if (text or events) and exchange in self._silent:
-            self._silent.remove(exchange)
-            self._first_token.observe(time.monotonic() - exchange.started)
-        for event in events:
-            if isinstance(event, CallEnd) and event.complete:
-                self._calls.labels(reader.profile.dialect).inc()
-            elif isinstance(event, Note):
-                self._reasons.labels(reader.profile.dialect, event.kind, event.reason).inc()
-                if event.kind in self._notes:
-                    self._notes[event.kind].labels(reader.profile.dialect).inc()
-
-    def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
-        pass
+    def heard(self, exchange: Exchange, events: list[RunEvent]) -> None:
+        for said in said_in(events):
+            if exchange not in self._active:
+                self._active.add(exchange)
+                self._silent.add(exchange)
+            if (said.text or said.events) and exchange in self._silent:
+                self._silent.remove(exchange)
+                self._first_token.observe(time.monotonic() - exchange.started)
+            dialect = said.turn.profile.dialect
+            for event in said.events:
+                if isinstance(event, CallEnd) and event.complete:
+                    self._calls.labels(dialect).inc()
+                elif isinstance(event, Note):
+                    self._reasons.labels(dialect, event.kind, event.reason).inc()
+                    if event.kind in self._notes:
+                        self._notes[event.kind].labels(dialect).inc()
 
     def ended(self, exchange: Exchange) -> None:
         self._active.discard(exchange)
         self._silent.discard(exchange)
-        dialect = exchange.readers[0].profile.dialect if exchange.readers else "none"
+        dialect = exchange.turns[0].profile.dialect if exchange.turns else "none"
         self._requests.labels(exchange.api, dialect).inc()
         if exchange.upstream_error:
             self._errors.labels(exchange.upstream_error).inc()

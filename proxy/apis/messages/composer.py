@@ -5,12 +5,13 @@ them. One block is open at a time, and a stream tells of it in three steps:
 
     content_block_start, content_block_delta (once for each piece), content_block_stop
 
-Closed blocks are kept, so the same writer also gives the reply to a request that did not stream.
+Closed blocks are kept, so the same composer also gives the reply to a request that did not stream.
 """
 
 from typing import ClassVar
 
-from proxy.apis.translated import Outcome, new_id
+from proxy.apis.translated import Outcome
+from proxy.generation.turn import new_id
 from proxy.jsonio import Json, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 from proxy.wire import sse
@@ -27,7 +28,7 @@ _EMPTY_TEXT = {"type": "text", "text": ""}
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 
 
-class MessagesWriter:
+class MessagesComposer:
     call_prefix: ClassVar[str] = "toolu"
 
     def __init__(self, model: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from proxy.engines.turns import Ticket, Turns
+from proxy.engines.model_queue import ModelQueue, Ticket
 
 
 def going_on(steps, running=()):
@@ -12,7 +12,7 @@ def going_on(steps, running=()):
     """
 
     async def scenario():
-        turns, tasks, through, seen = Turns(), {}, set(), []
+        turns, tasks, through, seen = ModelQueue(), {}, set(), []
 
         async def models():
             return set(running)

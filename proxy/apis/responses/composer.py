@@ -7,7 +7,7 @@ them. One item is open at a time. A stream tells of a function call, for example
     function_call_arguments.done, output_item.done
 
 The other kinds of call hold their arguments in another form than the model's JSON, so they are
-sent when the call is whole. Closed items are kept, so the same writer also gives the reply to a
+sent when the call is whole. Closed items are kept, so the same composer also gives the reply to a
 request that did not stream.
 """
 
@@ -18,7 +18,8 @@ from typing import Any, ClassVar
 from proxy.apis.chat.custom_tools import custom_input
 from proxy.apis.responses.builtin_tools import BUILTIN_TOOLS, call_item
 from proxy.apis.responses.tools import Toolbox
-from proxy.apis.translated import Outcome, new_id
+from proxy.apis.translated import Outcome
+from proxy.generation.turn import new_id
 from proxy.jsonio import Json, dumps
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Event, Text
 from proxy.wire import sse
@@ -46,7 +47,7 @@ _PARTS = {
 }
 
 
-class ResponsesWriter:
+class ResponsesComposer:
     call_prefix: ClassVar[str] = "call"
 
     def __init__(self, request: Json, toolbox: Toolbox, summarises: bool) -> None:

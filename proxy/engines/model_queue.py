@@ -17,16 +17,16 @@ _HANDOVER = 1.0  # seconds for a router to read a request, after which it keeps 
 
 
 @dataclass(eq=False)
-class _Turn:
+class _Batch:
     model: str
     requests: int = 0
-    # Requests may join until the first one leaves, so a busy model cannot keep the turn for ever.
+    # Requests may join until the first one leaves, so a busy model cannot keep its place for ever.
     is_open: bool = True
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Ticket:
-    """One request's share in a turn. It is given back at the end of its `with` block, at latest."""
+    """One request's place in the queue, which it keeps no longer than its `with` block."""
 
     __slots__ = ("leave",)
 
@@ -50,29 +50,31 @@ class Ticket:
             leave()
 
 
-class Turns:
+class ModelQueue:
     def __init__(self) -> None:
-        self._queue: list[_Turn] = []
+        self._queue: list[_Batch] = []
 
     async def wait(
         self, ticket: Ticket, model: str, running: Callable[[], Awaitable[Set[str]]]
     ) -> None:
         """`running` gives the models that the router has loaded or is loading."""
-        turn = next((turn for turn in self._queue if turn.model == model and turn.is_open), None)
-        if turn is None:
-            self._queue.append(turn := _Turn(model))
-        turn.requests += 1
-        ticket.leave = lambda: self._leave(turn)
-        for earlier in self._queue[: self._queue.index(turn)]:
+        batch = next(
+            (batch for batch in self._queue if batch.model == model and batch.is_open), None
+        )
+        if batch is None:
+            self._queue.append(batch := _Batch(model))
+        batch.requests += 1
+        ticket.leave = lambda: self._leave(batch)
+        for earlier in self._queue[: self._queue.index(batch)]:
             while earlier.model != model and not earlier.over.is_set():
                 if {model, earlier.model} <= await running():
                     return
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(earlier.over.wait(), LOOK_AGAIN)
 
-    def _leave(self, turn: _Turn) -> None:
-        turn.is_open = False
-        turn.requests -= 1
-        if not turn.requests:
-            self._queue.remove(turn)
-            turn.over.set()
+    def _leave(self, batch: _Batch) -> None:
+        batch.is_open = False
+        batch.requests -= 1
+        if not batch.requests:
+            self._queue.remove(batch)
+            batch.over.set()

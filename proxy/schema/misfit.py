@@ -83,7 +83,7 @@ class Misfit(NamedTuple):
             members = [_json(member) for member in islice(self.limit, _MOST_MEMBERS_SHOWN + 1)]
             if len(members) > _MOST_MEMBERS_SHOWN:
                 members[-1] = "..."
-            return _short(", ".join(members))
+            return _short(", ".join(dict.fromkeys(members)))
         return _short(_json(self.limit))
 
 

@@ -8,7 +8,7 @@ of a second.
 from collections.abc import Iterable
 from typing import Any
 
-from proxy.jsonio import Json
+from proxy.jsonio import Json, load_object
 from proxy.schema.budget import Budget, TooComplex
 from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.formats import FORMATS
@@ -29,6 +29,13 @@ def fits(schema: Any, value: Any) -> bool:
 def misfit(schema: Any, arguments: Any) -> Misfit | None:
     """What is wrong with a call's arguments, `format` included. `.sentence` says it to a person."""
     return _check(schema, arguments, checks_formats=True)
+
+
+def misfit_sentence(schema: Any, arguments: str) -> str | None:
+    """The note for a call whose arguments are this JSON text, or None if they fit."""
+    decoded = load_object(arguments)
+    found = Misfit("type", ["object"]) if decoded is None else misfit(schema, decoded)
+    return found.sentence if found else None
 
 
 def _check(schema: Any, value: Any, checks_formats: bool) -> Misfit | None:

@@ -90,6 +90,29 @@ def test_many_required_keys_in_any_order(count):
     assert not Matcher(grammar).allows(json.dumps(dict.fromkeys(keys[1:], 1)))
 
 
+@pytest.mark.parametrize("blank", ["", " ", "   ", "\t", "\n\n  ", " \r\n\t\r\n\t"])
+def test_blank_space_may_stand_between_any_two_tokens(blank):
+    tokens = [
+        "{",
+        '"key0"',
+        ":",
+        "[",
+        "1",
+        ",",
+        "{",
+        '"s"',
+        ":",
+        '"a"',
+        "}",
+        ",",
+        "[",
+        "]",
+        "]",
+        "}",
+    ]
+    assert Matcher(grammar_for(record(1, {"type": "array"}))).allows(blank.join(tokens))
+
+
 def test_blank_space_is_bounded():
     matcher = Matcher(grammar_for(record(1)))
     assert not matcher.allows_start("{\n" + " " * 100)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.schema.limits import WithoutLimits
-from proxy.schema.validation import misfit
+from proxy.schema.validation import misfit, misfit_sentence
 from tests.support.gbnf_matcher import Matcher
 from tests.support.schemas import grammar_for
 
@@ -78,3 +78,13 @@ def test_a_misfit_says_what_was_expected(schema, value, expected):
 @pytest.mark.parametrize("name, value", [("uri", "x-app://a"), ("unheard-of", "a")])
 def test_a_value_in_its_format_is_no_misfit(name, value):
     assert misfit({"format": name}, value) is None
+
+
+def test_the_sentence_for_arguments_as_text():
+    schema = {"properties": {"per_page": {"maximum": 100}}}
+    assert misfit_sentence(schema, '{"per_page": 500}') == (
+        "the arguments do not fit the tool's schema: per_page must be at most 100 (maximum)"
+    )
+    assert misfit_sentence(schema, '{"per_page": 5}') is None
+    assert misfit_sentence(None, '{"per_page": 500}') is None
+    assert "must be of type object" in misfit_sentence(schema, '{"per_page": ')

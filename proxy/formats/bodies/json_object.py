@@ -49,9 +49,9 @@ class JsonObject(Body):
         blank, comma = compiler.blank, compiler.comma
 
         def key(name: str) -> str:
-            return f'{text(_quoted(name))} ":" {blank}'
+            return f"{text(_quoted(name))} {compiler.colon}"
 
-        between = f'":" {blank}' if self.name_is_key else f"{comma} {key(self.args_keys[0])}"
+        between = compiler.colon if self.name_is_key else f"{comma} {key(self.args_keys[0])}"
         between = grammar.define(between)
         call = grammar.choice(
             (_quoted(name), f"{between} {compiler.call_object(parameters)}")

@@ -30,8 +30,8 @@ from proxy.schema.reading import read_schema
 from proxy.schema.shape import Shape
 from proxy.schema.validation import Validator
 
-# Enough for compact, spaced and indented values. Unbounded, a model could fill its reply with it.
-BLANK = r'" " | "\n" [ \t]{0,64} | ""'
+# Blank space may hold two empty lines. If it were unbounded, a model could fill its reply with it.
+_NEW_LINE = r'"\r"? "\n" [ \t]{0,64}'
 
 _STEPS = 200_000  # for all the schemas of one grammar
 _STEPS_FOR_A_VALUE = 40_000
@@ -52,7 +52,8 @@ class Compiler:
         self._names: dict[tuple[Shape, ...], str] = {}
         self._loose: dict[frozenset[str], str] = {}
         self._waiting: deque[tuple[str, Document, Shapes]] = deque()
-        self.blank = grammar.define(BLANK)
+        self.blank = grammar.define(rf"[ \t]{{0,20}} {grammar.define(_NEW_LINE)}{{0,3}}")
+        self.colon = f'{self.blank} ":" {self.blank}'
         self.comma = f'"," {self.blank}'
         self._arrays = Arrays(grammar, self.blank, self.rule, self._budget)
         self._layout = Layout(syntax.keys, self._after_key, self.comma)
@@ -162,7 +163,7 @@ class Compiler:
         return self._grammar.define(f"{member} ({layout.separator} {member})* | {NOTHING}")
 
     def _after_key(self, document: Document, shapes: Shapes) -> str:
-        return f'":" {self.blank} {self.rule(document, shapes)} {self.blank}'
+        return f"{self.colon} {self.rule(document, shapes)} {self.blank}"
 
     def _braced(self, members: str) -> str:
         return f'"{{" {self.blank} {members} "}}"'

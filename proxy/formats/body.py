@@ -35,7 +35,7 @@ class Body:
         return iter(())
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
-        return ()
+        return [row.usual_prefix + name]
 
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         first = self.first_character

@@ -9,77 +9,124 @@ Where the model is free to call or not, prose.py supplies the text between the c
 routes messages by their headers has a layout of its own, which comes from its router.
 """
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from types import MappingProxyType
+from typing import Any
 
-from proxy.formats.prose import Prose
+from proxy.formats.prose import Calls, Prose
+from proxy.parsing.buffer import any_of
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Format, ReplyLayout, Tools
+from proxy.parsing.format import Reasoning as Reasoning
+from proxy.parsing.format import Start as Start
+from proxy.parsing.options import Options
+from proxy.parsing.parser import Parser
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import NOTHING, any_text, either, text
 
-# The prompt has opened reasoning, leaves that to the model, or has closed it.
-Reasoning = Literal["open", "optional", "closed"]
+_NO_TOOLS: Tools = MappingProxyType({})
+
+
+def start_after(row: Dialect, reasoning: Reasoning, written: str = "") -> Start:
+    """All that a grammar needs to know of a reply's text so far, which holds no answer or call."""
+    if row.router:
+        return row.router.start_after(row, written)
+    if not written.strip():
+        return Start(reasoning)
+    parser = Parser(row, Options("think" if reasoning == "open" else "content"))
+    parser.feed(f"{written}?\n")  # the parser waits for more text before it acts on some markers
+    if parser.is_in_reasoning:
+        return Start("open", any_of(row.think_close).begun_at_end(written))
+    return Start("closed")
 
 
 class ReplyGrammar:
-    """Makes one grammar. `is_precomputed` is explained in proxy/schema/gbnf.py."""
+    """Makes one grammar. `is_precomputed` is explained in proxy/schema/gbnf.py.
 
-    def __init__(self, row: Dialect, reasoning: Reasoning, is_precomputed: bool = False) -> None:
+    `written` is the reply so far, or the `Start` that it comes to. The grammar is for the rest.
+    """
+
+    def __init__(
+        self,
+        row: Dialect,
+        reasoning: Reasoning,
+        is_precomputed: bool = False,
+        written: str | Start = "",
+    ) -> None:
+        start = written if isinstance(written, Start) else start_after(row, reasoning, written)
         self._grammar = grammar = SchemaGrammar(is_precomputed)
         self._layout: ReplyLayout = (
-            row.router.layout(grammar, row) if row.router else _Layout(grammar, row, reasoning)
+            row.router.layout(grammar, row, start) if row.router else _Layout(grammar, row, start)
         )
 
     def forcing(self, tools: Tools, one_call: bool, answer: Any = None) -> str:
         """Reasoning, then a call to one of `tools`, or else JSON that fits the schema `answer`."""
-        layout = self._layout
-        options = [layout.calls(tools, one_call)] if tools else []
-        if answer is not None:
-            value = self._grammar.answer(answer)
-            options.append(f"{layout.content_opener()} {value} {layout.ending()}")
-        return self._grammar.finish(layout.after_reasoning(either(options)))
+        value = None if answer is None else self._grammar.answer(answer)
+        return self._grammar.finish(self._layout.forcing(tools, one_call, value))
 
-    def free(self, tools: Tools, one_call: bool) -> str:
-        """Any reply, so long as each call in it is to one of `tools` and fits."""
-        return self._grammar.finish(self._layout.free(tools, one_call))
+    def free(
+        self, tools: Tools, one_call: bool, must_answer: bool = False, withheld: Tools = _NO_TOOLS
+    ) -> str:
+        """Any reply, so long as each call in it is to one of `tools` and fits.
+
+        With `must_answer`, the reply cannot end before it has content or a call. With `withheld`
+        in the place of `tools`, the model knows those tools and cannot open a call.
+        """
+        return self._grammar.finish(self._layout.free(tools, one_call, must_answer, withheld))
 
     def up_to_content(self) -> str:
         """Only what comes before the content, for an engine that can follow it with a schema."""
-        return self._grammar.finish(self._layout.after_reasoning(self._layout.content_opener()))
+        return self._grammar.finish(self._layout.up_to_content())
 
 
 class _Layout:
     """The usual reply: reasoning, content and calls stand between markers of their own."""
 
-    def __init__(self, grammar: SchemaGrammar, row: Dialect, reasoning: Reasoning) -> None:
+    def __init__(self, grammar: SchemaGrammar, row: Dialect, start: Start) -> None:
         self._grammar = grammar
         self._row = row
-        self._reasoning = reasoning
-        self._after_opener = ""  # the rest of the calls, once a call's opener is written
+        self._start = start if row.think_close else Start("closed")
 
-    def after_reasoning(self, answer: str) -> str:
-        row, grammar = self._row, self._grammar
+    def forcing(self, tools: Tools, one_call: bool, answer: str | None) -> str:
+        options = [self._calls(tools, one_call)] if tools else []
+        if answer is not None:
+            options.append(f"{self._content_opener()} {answer} {self._ending()}")
+        return self._after_reasoning(either(options), tools, one_call)
+
+    def up_to_content(self) -> str:
+        return self._after_reasoning(self._content_opener(), {}, False)
+
+    def free(self, tools: Tools, one_call: bool, must_answer: bool, withheld: Tools) -> str:
+        calls = self._free_calls(tools, one_call) if tools else Calls({}, {})
+        ending = self._ending() if one_call else None
+        prose = Prose(self._grammar, self._row, calls, ending, must_answer, withheld)
+        return prose.rule(self._start)
+
+    def _after_reasoning(self, answer: str, tools: Tools, one_call: bool) -> str:
+        row, grammar, (reasoning, begun) = self._row, self._grammar, self._start
         answer = grammar.define(f"{self._pause()} {answer}")
-        can_open = self._reasoning == "optional" and row.think_open
-        if not (row.think_close and (self._reasoning == "open" or can_open)):
+        if reasoning == "closed" or (reasoning == "optional" and not row.think_open):
             return answer
+        thought = grammar.name()
         sequels = dict.fromkeys(row.think_close, answer)
-        if row.call_ends_reasoning and self._after_opener:
-            sequels |= dict.fromkeys(row.call_open, self._after_opener)
-        thought = grammar.through(sequels)
-        if self._reasoning == "open":
-            return thought
-        return f"{self._pause()} {any_text(row.think_open)} {thought} | {answer}"
+        # A call inside reasoning may end the reply. It may also be a draft, so the thought goes on.
+        last = f"(ws {any_text(row.think_close)})? {self._ending()}"
+        calls = self._free_calls(tools, one_call).after_opener if tools else {}
+        for opener in (row.section_open or row.call_open) if tools else ():
+            sequels[opener] = grammar.define(f"{calls[opener]} {last} | {thought}")
+        grammar.define(grammar.through(sequels), thought)
+        if reasoning == "optional":
+            return f"{self._pause()} {any_text(row.think_open)} {thought} | {answer}"
+        rests = [each[len(begun) :] for each in row.think_close if each.startswith(begun)]
+        return f"{any_text(rests)} {answer} | {thought}" if begun else thought
 
-    def content_opener(self) -> str:
+    def _content_opener(self) -> str:
         row = self._row
         openers = [
             f"({any_text(each)} gap)?" for each in (row.content_open, row.content_lead) if each
         ]
         return " ".join(openers) or NOTHING
 
-    def ending(self) -> str:
+    def _ending(self) -> str:
         """What a model may want to write before it stops, though it is no end token."""
         row = self._row
         markers = row.content_close + row.drop + row.spelt_stops
@@ -87,42 +134,39 @@ class _Layout:
             return "gap"
         return self._grammar.define(f"gap {any_text(markers)}") + "{0,2} gap"
 
-    def calls(self, tools: Tools, one_call: bool) -> str:
+    def _calls(self, tools: Tools, one_call: bool) -> str:
         row, format = self._row, self._row.formats[0]
         body = self._body(format, tools, one_call)
         rest = self._closed(body)
         opener = any_text(row.call_open or row.loose_open)
         call = f"{opener} {rest}"
         if row.bare != "never" and (self._is_list(format) or format.first_character):
-            return f"{either([call, body])} {self.ending()}"
+            return f"{either([call, body])} {self._ending()}"
         if row.has_bare_names:
             more = "" if one_call or opener == NOTHING else f"(gap {call})*"
-            return f"{rest} {more} {self.ending()}"
+            return f"{rest} {more} {self._ending()}"
         if row.announces_calls:
-            return f"{self._announced(call, tools, one_call)} {self.ending()}"
+            return f"{self._announced(call, tools, one_call)} {self._ending()}"
         if row.section_open:
-            return f"{self._sections(call, one_call)} {self.ending()}"
+            return f"{self._sections(call, one_call)} {self._ending()}"
         more = "" if one_call or self._is_list(format) else f"({self._pause()} {call})*"
-        self._after_opener = f"{rest} {more} {self.ending()}"
-        return f"{opener} {self._after_opener}"
+        return f"{call} {more} {self._ending()}"
 
-    def free(self, tools: Tools, one_call: bool) -> str:
+    def _free_calls(self, tools: Tools, one_call: bool) -> Calls:
         row, grammar = self._row, self._grammar
-        prose = Prose(grammar, row)
-        then = self.ending() if one_call else prose.after_call
         # Unforced, a model writes the format that it knows, which need not be the row's first.
         bodies = (self._body(format, tools, one_call, is_free=True) for format in row.formats)
         body = grammar.define(either(bodies))
         rest = self._closed(body)
-        calls = dict.fromkeys(row.call_open, grammar.define(f"{rest} {then}"))
+        calls = dict.fromkeys(row.call_open, rest)
         if row.section_open:
             inside = self._in_section(f"{any_text(row.call_open)} {rest}", one_call)
-            calls |= dict.fromkeys(row.section_open, grammar.define(f"{inside} {then}"))
-        # A call with no sure opener is known only once it has named a tool.
-        lead = "" if row.bare == "start" or row.call_open else "".join(row.loose_open[:1])
-        starts = self._bare_starts(lead, tools) if lead or row.bare == "start" else iter(())
-        bare = f"{text(lead)} {rest if lead else body} {then}"
-        return prose.rule(self._reasoning == "open" and bool(row.think_close), calls, starts, bare)
+            calls |= dict.fromkeys(row.section_open, grammar.define(inside))
+        if row.bare == "start":
+            return Calls(tools, calls, body)
+        if row.loose_open and not row.call_open:
+            return Calls(tools, calls, f"{text(row.loose_open[0])} {rest}", row.loose_open[0])
+        return Calls(tools, calls)
 
     def _pause(self) -> str:
         """Blank space, and any token that the model writes between the parts of its reply."""
@@ -152,14 +196,7 @@ class _Layout:
         # No grammar can demand a token that ends generation, so such a closer may be left out.
         may_be_left_out = "?" * any(closer in row.stops for closer in row.call_close)
         closer = f"(gap {any_text(row.call_close)}){may_be_left_out}" if row.call_close else ""
-        return self._grammar.define(f"gap {body} {closer}")
-
-    def _bare_starts(self, lead: str, tools: Tools) -> Iterator[str]:
-        for format in self._row.formats:
-            if self._is_list(format) or format.first_character or self._row.has_bare_names:
-                bracket = "[" * self._is_list(format)
-                for name in tools:
-                    yield from (lead + bracket + start for start in format.starts(self._row, name))
+        return self._grammar.define(f"ws {body} {closer}")
 
     def _announced(self, call: str, tools: Tools, one_call: bool) -> str:
         """Each call is a message of its own, which may begin with its tool's name."""
@@ -171,13 +208,13 @@ class _Layout:
         message = grammar.define(f"({announcement} gap)? {call}")
         closer = f"{any_text(row.content_close)}?" if row.content_close else ""
         # Some templates write an empty answer before the calls.
-        empty = f"({self.content_opener()} {any_text(row.content_close)} {self._pause()})?"
+        empty = f"({self._content_opener()} {any_text(row.content_close)} {self._pause()})?"
         return f"{empty} {_repeated(message, f'{closer} {self._pause()}', one_call)}"
 
     def _in_section(self, call: str, one_call: bool) -> str:
         row = self._row
         calls = _repeated(call, "gap", one_call or row.section_holds_one_call)
-        return f"gap {calls} gap {any_text(row.section_close)}"
+        return f"ws {calls} gap {any_text(row.section_close)}"
 
     def _sections(self, call: str, one_call: bool) -> str:
         row = self._row

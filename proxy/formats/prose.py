@@ -1,162 +1,265 @@
 """The grammar of a reply in which the model may call a tool, or not.
 
-Reasoning and content are free, and the reply may end anywhere in them. The grammar only follows
-where the text stands, much as the parser does, to know whether an opener begins a real call:
+Reasoning and content are free. The grammar only follows where the text stands, much as the parser
+does. At an opener it follows two readings, a call and more text, and drops the second once the text
+can be nothing but a call, as beginnings.py decides:
 
-    <call>                   in content: the call's rules take over, and free text follows them
-    `<call>`                 text, as is everything in a code span, a code fence or reasoning
-    Write a <call> tag.      text: in mid-line, an opener before a word or a stop is only mentioned
+    <call>{"name": "r        the call's rules take over, and free text follows them
+    Write a <call> tag.      text, whatever follows the opener short of a call
+    `<call>{"name": "r       text, as is everything in a code span, a code fence or reasoning
 
 A call that is held by mistake would be invented, while one that is missed is merely not checked.
 So wherever this machine is simpler than the parser, it errs towards free text.
+
+The same machine keeps a reply from ending before it has an answer, and keeps a model from calling
+tools that are withheld. It turns such a model at the opener itself if that begins a sentence, since
+its second choice there is an answer. In mid-sentence the opener is taken for a mention.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from proxy.formats import beginnings
+from proxy.formats.beginnings import BLANKS, Patterns
 from proxy.parsing.dialect import Dialect
-from proxy.schema.gbnf import NOTHING, Grammar
-from proxy.schema.scanning import Moves, Scanner, Watch, unless_begun
+from proxy.parsing.format import Start, Tools
+from proxy.schema.gbnf import NOTHING, Grammar, any_text
+from proxy.schema.scanning import Moves, Scanner, Watch
 
 _SHORTEST_FENCE = 3
 _LONGEST_FENCE = 5  # a longer one counts as this long
-_BLANKS = " \t\n"
-_AFTER_A_MENTION = r"""(" " [a-z] | [.,;:)!?] | ["'*] [ .,;:)!?*])"""
+_MOST_BLANKS = 4  # before an answer that is owed, or the model could fill its reply with them
+_WIDE_BLANKS = "\u00a0\u3000"
+_SENTENCE_ENDS = ".:!?。：！？"
+_OTHER = "\0"  # stands for every character that has no move of its own
+_NONE: Patterns = frozenset()
 
 _Place = Literal[
     "start",  # only blank space so far, in the content or since a call
     "after a call",
     "margin",  # only blank space so far on this line
+    "sentence",  # only blank space since a sentence ended
     "line",
     "run",  # of backticks or tildes, which may open a span or a fence
     "span",
     "span end",
+    "thought span",  # a span in reasoning that quotes no marker, so that the closer counts in it
     "fenced",
     "fenced margin",
 ]
 
 
+class Calls(NamedTuple):
+    """The rules for calls to `tools`."""
+
+    tools: Tools
+    after_opener: Mapping[str, str]
+    bare: str = ""  # for a call that begins the content and has no sure opener
+    lead: str = ""  # the loose opener that `bare` begins with
+
+
 class _State(NamedTuple):
     is_reasoning: bool
-    place: _Place
+    place: _Place  # while a marker has begun, the place where it did
     begun: str = ""  # a marker's beginning; in a run, or in a fence's margin, the run so far
     fence: str = ""  # the run that opened it; in a run, its character if it could open one
-    is_in_margin: bool = False  # said of the marker that has begun
+    blanks: int | None = None  # counted while an answer is owed and only markers have come
+    barred: Patterns = _NONE  # what the text may not go on with
 
 
-_CONTENT = _State(False, "start")
-_AFTER_A_CALL = _State(False, "after a call")
+_Step = _State | str | None
 
 
 class Prose:
-    """Give `after_call` to the calls' rules, and then their rules to `rule`."""
+    """`ending` follows a call that must be the reply's last. With None, more text may follow."""
 
-    def __init__(self, grammar: Grammar, row: Dialect) -> None:
+    def __init__(
+        self,
+        grammar: Grammar,
+        row: Dialect,
+        calls: Calls,
+        ending: str | None,
+        must_answer: bool,
+        withheld: Tools,
+    ) -> None:
         self._grammar = grammar
         self._row = row
-        self._scanner = Scanner(grammar, self._moves)
-        self._calls: Mapping[str, str] = {}
-        self._bare: dict[str, str] = {}
-        self._bare_call: list[str] = []
-        self._watches: dict[bool, Watch] = {}  # in reasoning, and not
-        self.after_call = self._scanner.name(_AFTER_A_CALL)
-
-    def rule(
-        self, in_reasoning: bool, calls: Mapping[str, str], bare_starts: Iterable[str], bare: str
-    ) -> str:
-        """`calls` has what follows each opener. `bare` is for calls that need none: content that
-        begins with one of the `bare_starts` must be such a call."""
-        row, grammar = self._row, self._grammar
         self._calls = calls
-        regions = row.think_close + row.content_open
-        self._watches = {
-            True: Watch([*regions, *(calls if row.call_ends_reasoning else ())]),
-            False: Watch([*row.think_open, *row.content_open, *calls]),
+        self._must_answer = must_answer
+        self._withheld = withheld
+        self._scanner = Scanner(grammar, self._moves)
+        self._after_call = ending or self._scanner.name(_State(False, "after a call"))
+        self._content = _State(False, "start", blanks=0 if must_answer else None)
+        self._openers = dict.fromkeys(calls.after_opener, row)
+
+        self._barred_at_start = (
+            beginnings.bare(row, calls.tools, calls.lead) if calls.bare else _NONE
+        )
+        self._barred_at_sentence = self._barred_in_content = _NONE
+        if withheld:
+            self._withhold()
+        self._stops = beginnings.telling_parts(set(row.stops) - set(row.dropped), row.markers)
+
+        counts_calls = must_answer or withheld or row.call_ends_reasoning
+        closers = row.think_close + row.content_open
+        in_content = (*row.think_open, *row.content_open, *self._openers)
+        self._in_reasoning = Watch([*closers, *(self._openers if counts_calls else ())])
+        self._in_thought_span = Watch(closers)
+        self._in_content = Watch(in_content)
+        silent = [*row.content_close, *row.content_lead, *row.drop, *row.message_start[:1]]
+        self._before_answer = Watch([*in_content, *closers, *silent])
+
+    def _withhold(self) -> None:
+        row, tools = self._row, self._withheld
+        forms = (*row.fallbacks, row)
+        self._openers = {
+            each: form for form in forms for each in form.section_open + form.call_open
         }
-        by_first: dict[str, list[str]] = {}
-        for start in bare_starts:
-            by_first.setdefault(start[0], []).append(start[1:])
-        line = self._scanner.name(_State(False, "line"))
-        for first in sorted(by_first.keys() - self._watches[False].continuing("")):
-            self._bare[first] = unless_begun(grammar, by_first[first], line)
-        self._bare_call = [bare] if self._bare else []
-        return self._scanner.write(_State(True, "margin") if in_reasoning else _CONTENT)
+        sure = [*self._openers, *(stem for form in forms for stem in form.section_stems)]
+        sure += [opener + name for opener in row.announce_open for name in tools]
+        self._barred_at_sentence = beginnings.telling_parts(sure, row.markers).union(
+            *(beginnings.bare(row, tools, lead) for lead in row.loose_open)
+        )
+        self._barred_in_content = objects = beginnings.objects(row, tools)
+        bare = beginnings.bare(row, tools) if row.bare != "never" else _NONE
+        self._barred_at_start = bare | beginnings.fenced(objects)
+
+    def rule(self, start: Start) -> str:
+        is_open = start.reasoning == "open"
+        return self._scanner.write(
+            _State(True, "margin", start.begun) if is_open else self._content
+        )
 
     def _moves(self, state: _State) -> Moves[_State]:
-        if state == _AFTER_A_CALL:  # calls with no opener may have a separator between them
-            usual = self._moves(_CONTENT)
-            return usual._replace(by_character={**usual.by_character, ";": _CONTENT, ",": _CONTENT})
-        characters = {*_BLANKS, "`", "~", *(self._bare if state == _CONTENT else ())}
-        if not state.place.startswith("fenced"):
-            characters |= self._watches[state.is_reasoning].characters(state.begun)
-        elif state.place == "fenced":
-            characters |= self._watches[False].continuing(state.begun)
-        steps = {char: self._after(state, char) for char in characters}
-        exits = [NOTHING, *(self._bare_call if state == _CONTENT else ())]
-        return Moves(steps, self._after(state, "\0"), exits)
+        if state.place == "after a call":  # calls with no opener may have a separator between them
+            start = _State(False, "start")
+            usual = self._moves(start)
+            return usual._replace(by_character={**usual.by_character, ";": start, ",": start})
+        barred = state.barred | self._barred_from(state)
+        characters = {*BLANKS, "`", "~", *beginnings.next_characters(barred)}
+        characters |= {*_SENTENCE_ENDS, *self._watch(state).characters(state.begun)}
+        steps = {char: self._step(state, barred, char) for char in characters}
+        if state.blanks is not None:
+            steps |= dict.fromkeys(_WIDE_BLANKS)
+        owes_answer = self._must_answer and (state.is_reasoning or state.blanks is not None)
+        exits = [] if owes_answer else [NOTHING]
+        if self._calls.bare and state.place == "start" and not state.begun:
+            exits.append(f"{self._calls.bare} {self._after_call}")
+        return Moves(steps, self._step(state, barred, _OTHER), exits)
 
-    def _after(self, state: _State, char: str) -> _State | str:
+    def _barred_from(self, state: _State) -> Patterns:
+        """The patterns that may not begin at this place."""
+        if state.begun or state.place not in ("start", "margin", "sentence", "line"):
+            return _NONE
+        barred = _NONE if state.is_reasoning else self._barred_in_content
+        if state.place != "line":
+            barred |= self._barred_at_sentence
+        if state.place == "start":
+            barred |= self._barred_at_start
+        return barred | self._stops if state.blanks is not None else barred
+
+    def _watch(self, state: _State) -> Watch:
+        if state.is_reasoning:
+            return self._in_thought_span if state.place == "thought span" else self._in_reasoning
+        return self._in_content if state.blanks is None else self._before_answer
+
+    def _step(self, state: _State, barred: Patterns, char: str) -> _Step:
+        barred = beginnings.advanced(barred, char)
+        return None if "" in barred else self._after(state._replace(barred=barred), char)
+
+    def _after(self, state: _State, char: str) -> _Step:
         if state.place.startswith("fenced"):
             return self._in_fence(state, char)
         if state.place == "run":
             return self._in_run(state, char)
-        if state.place == "span" and char != "\n":
-            return state._replace(place="span end") if char == "`" else state
+        if state.place in ("span", "thought span") and char != "\n":
+            return self._in_span(state, char)
         if state.place == "span end" and char == "`":
             return state
-        if state == _CONTENT and char in self._bare:
-            return self._bare[char]
+        if state.place in ("span", "thought span", "span end"):
+            state = state._replace(place="line", begun="")
         return self._in_text(state, char)
 
-    def _in_text(self, state: _State, char: str) -> _State | str:
-        is_reasoning, in_margin = state.is_reasoning, state.place in ("start", "margin")
+    def _in_span(self, state: _State, char: str) -> _State:
+        if char == "`":
+            return state._replace(place="span end", begun="")
+        if state.place == "span":
+            return state
+        marker, begun = self._in_thought_span.after(state.begun + char)
+        return self._content if marker else state._replace(begun=begun)
+
+    def _in_text(self, state: _State, char: str) -> _Step:
+        row, is_reasoning = self._row, state.is_reasoning
+        marker, begun = self._watch(state).after(state.begun + char)
+        line = _State(is_reasoning, "line", barred=state.barred)
+        if state.begun and state.begun + char != (marker or begun):
+            state = line  # what had begun was ordinary text
+        in_margin = state.place in ("start", "margin")
         if char == "`" or (char == "~" and in_margin and not is_reasoning):
-            return _State(is_reasoning, "run", char, char * (in_margin and not is_reasoning))
-        marker, begun = self._watches[is_reasoning].after(state.begun + char)
-        was_in_margin = in_margin or (
-            state.is_in_margin and state.begun + char == (marker or begun)
-        )
-        if marker in self._calls:
-            return self._after_opener(marker, is_reasoning, was_in_margin)
-        if marker in self._row.think_open and not is_reasoning:
-            return _State(True, "margin") if was_in_margin else _State(False, "line")
+            may_be_fence = in_margin and not is_reasoning
+            return line._replace(place="run", begun=char, fence=char * may_be_fence)
+        if marker in self._openers:
+            return self._after_opener(marker, state, line)
+        if marker in row.think_open and not is_reasoning:
+            return _State(True, "margin") if in_margin else line
         if marker:
-            return _CONTENT
-        if not begun and char in _BLANKS and (in_margin or char == "\n"):
-            return state if in_margin else _State(is_reasoning, "margin")
-        return _State(is_reasoning, "line", begun, is_in_margin=bool(begun) and was_in_margin)
+            return self._content
+        if begun:
+            return state._replace(begun=begun, blanks=state.blanks and 0)
+        if char in BLANKS and state.blanks is not None:
+            return state._replace(blanks=state.blanks + 1) if state.blanks < _MOST_BLANKS else None
+        if char in BLANKS and (in_margin or char != "\n"):
+            return state
+        if char == "\n":
+            return line._replace(place="margin")
+        return line._replace(place="sentence") if char in _SENTENCE_ENDS else line
 
-    def _after_opener(self, opener: str, is_reasoning: bool, in_margin: bool) -> str:
-        row, line = self._row, self._scanner.name(_State(is_reasoning, "line"))
-        options = [self._calls[opener]]
-        if not in_margin:
-            options.append(f"{_AFTER_A_MENTION} {line}")
-        # A further spelling, such as <action>, may be an ordinary tag with words in it.
-        if opener in row.call_open[1:] and row.formats[0].first_character:
-            options.append(f"gap [a-zA-Z] {line}")
-        return self._grammar.define(" | ".join(options))
+    def _after_opener(self, opener: str, state: _State, text: _State) -> _Step:
+        """`state` is where the opener began, and `text` where it leads if it opens no call."""
+        row, form, tools = self._row, self._openers[opener], self._calls.tools
+        if self._withheld:
+            barred = beginnings.after_withheld_opener(form, opener, self._withheld)
+            return text._replace(barred=text.barred | barred)
+        if text.barred:  # it stands in a section, whose opener has started the call's rules
+            return text
+        call = f"{self._calls.after_opener[opener]} {self._after_call}"
+        if state.is_reasoning and not row.call_ends_reasoning:
+            # A draft is never held. But a whole call may end the reasoning, or the reply.
+            closed = f"ws ({any_text(row.think_close)} {self._after_call})?"
+            call = f"{self._calls.after_opener[opener]} {closed}"
+        elif state.blanks is not None:  # a bare opener or an empty section would be no answer
+            return call
+        else:
+            barred = beginnings.after_opener(row, opener, tools, state.place != "line")
+            text = text._replace(barred=barred)
+        return self._grammar.define(f"{call} | {self._scanner.name(text)}")
 
-    def _in_run(self, state: _State, char: str) -> _State | str:
-        run = state.begun
+    def _in_run(self, state: _State, char: str) -> _Step:
+        run, after = state.begun, state._replace(begun="", fence="")
         if char == run[0]:
-            return state._replace(begun=(run + char)[:_LONGEST_FENCE]) if state.fence else state
+            longest = _LONGEST_FENCE if state.fence else _SHORTEST_FENCE
+            return state._replace(begun=(run + char)[:longest])
         if state.fence and len(run) >= _SHORTEST_FENCE:
             # An opener may itself be a fence, as ```call is.
-            return self._in_fence(_State(False, "fenced", run, run), char)
-        return self._after(_State(state.is_reasoning, "span" if run[0] == "`" else "line"), char)
+            return self._in_fence(state._replace(place="fenced", fence=run), char)
+        if run[0] != "`":
+            return self._after(after._replace(place="line"), char)
+        quotes_marker = len(run) < _SHORTEST_FENCE and char in self._in_reasoning.continuing("")
+        hides_markers = quotes_marker or not state.is_reasoning
+        return self._after(after._replace(place="span" if hides_markers else "thought span"), char)
 
-    def _in_fence(self, state: _State, char: str) -> _State | str:
+    def _in_fence(self, state: _State, char: str) -> _Step:
         fence, written = state.fence, state.begun + char
-        inside = _State(False, "fenced", fence=fence)
+        inside = state._replace(place="fenced", begun="")
         if state.place == "fenced":
-            if state.begun and written in self._calls:
-                return self._calls[written]
-            if state.begun and char in self._watches[False].continuing(state.begun):
+            if state.begun and written in self._openers:
+                return self._after_opener(written, state, inside)
+            if state.begun and char in self._in_content.continuing(state.begun):
                 return inside._replace(begun=written)
-        elif state.begun == fence and char in _BLANKS:
+        elif state.begun == fence and char in BLANKS:
             return _State(False, "margin" if char == "\n" else "line")
         elif char == fence[0]:
             return state._replace(begun=written[: len(fence)])
-        elif char in _BLANKS and not state.begun:
+        elif char in BLANKS and not state.begun:
             return state
         return inside._replace(place="fenced margin") if char == "\n" else inside

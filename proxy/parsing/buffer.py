@@ -33,6 +33,10 @@ class Markers:
         self.longest = len(spellings[0]) if spellings else 0
         self.prefixes = {item[:size] for item in spellings for size in range(1, len(item))}
 
+    def begun_at_end(self, text: str) -> str:
+        """The beginning of a marker that `text` ends with, or ""."""
+        return max(filter(text.endswith, self.prefixes), key=len, default="")
+
     # Compiled on first use: detection tries every row, and needs few of its patterns.
     @cached_property
     def whole(self) -> re.Pattern[str]:

@@ -83,8 +83,6 @@ class Calls:
     def read_whole_content(self) -> Reading[None]:
         """Where the content begins: sends it as calls if that is all it is, or reads nothing."""
         buffer, start = self._buffer, self._buffer.position
-        if not self.allowed or (yield from buffer.peek()) not in whole_content.FIRST_CHARACTERS:
-            return
         row = whole_content.with_objects_only(self._row)
         if not row or (yield from buffer.sees(self._markers.beginnings)):
             return

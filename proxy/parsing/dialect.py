@@ -119,6 +119,11 @@ class Dialect:
         return "".join(self.think_close[:1] + self.message_start[:1])
 
     @property
+    def reasoning_ending(self) -> str:
+        """Ends reasoning wherever it is appended. The line break closes any open code span."""
+        return f"\n{self.after_reasoning}" if self.think_close else ""
+
+    @property
     def before_content(self) -> str:
         if self.router:
             return self.router.before_content()

@@ -9,7 +9,7 @@ which nothing in this package imports.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.events import Region
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from proxy.schema.compiler.grammar import SchemaGrammar
 
 Tools = Mapping[str, Any]  # each tool's parameters, by its name
+# The prompt has opened reasoning, leaves that to the model, or has closed it.
+Reasoning = Literal["open", "optional", "closed"]
+
+# The wildcards of `Format.starts`. Unicode keeps these two codes out of all text.
+BLANK = "\ufdd0"  # any blank space, or none
+NAME = "\ufdd1"  # the first letter of any name
 
 
 class Format(Protocol):
@@ -44,7 +50,8 @@ class Format(Protocol):
         """The GBNF for what `read` reads: one call to any of `tools`, which fits its schema."""
 
     def starts(self, row: "Dialect", name: str) -> Iterable[str]:
-        """The usual beginnings of a call to `name`, by which one with no opener is known."""
+        """How a call to `name` begins, as far as is needed to tell it from a mention of the tool.
+        `grammar` must accept each of these."""
 
 
 class Header(NamedTuple):
@@ -52,23 +59,24 @@ class Header(NamedTuple):
     recipient: str  # the tool that the message is for, or ""
 
 
+class Start(NamedTuple):
+    """Where a reply stands at the first token that a grammar governs."""
+
+    reasoning: Reasoning
+    begun: str = ""  # the part of a closer, or of a message's header, that is already written
+
+
 class ReplyLayout(Protocol):
-    """The GBNF for the parts of a whole reply."""
+    """The GBNF for a reply from its `Start` on."""
 
-    def calls(self, tools: Tools, one_call: bool) -> str:
-        """One or more calls to `tools`, with the markers around them."""
+    def forcing(self, tools: Tools, one_call: bool, answer: str | None) -> str:
+        """Any reasoning, and then calls to `tools` or content that is the rule `answer`."""
 
-    def free(self, tools: Tools, one_call: bool) -> str:
-        """A whole reply that is free text, apart from any calls in it."""
+    def up_to_content(self) -> str:
+        """Any reasoning, and what the model writes just before its answer."""
 
-    def ending(self) -> str:
-        """What the model may write after its answer."""
-
-    def content_opener(self) -> str:
-        """What the model writes just before its answer."""
-
-    def after_reasoning(self, answer: str) -> str:
-        """Any reasoning that the model may write, and then `answer`."""
+    def free(self, tools: Tools, one_call: bool, must_answer: bool, withheld: Tools) -> str:
+        """Free text, apart from any calls in it."""
 
 
 @runtime_checkable
@@ -96,4 +104,7 @@ class Router(Protocol):
     def before_content(self) -> str:
         """The header of a message that is the answer."""
 
-    def layout(self, grammar: "SchemaGrammar", row: "Dialect") -> ReplyLayout: ...
+    def start_after(self, row: "Dialect", written: str) -> Start:
+        """Where a reply stands whose text so far holds no content and no call."""
+
+    def layout(self, grammar: "SchemaGrammar", row: "Dialect", start: Start) -> ReplyLayout: ...

@@ -18,6 +18,7 @@ from proxy.parsing.lexicon import CODE_QUOTES, lexicon
 from proxy.parsing.options import Options
 from proxy.parsing.output import Output
 from proxy.parsing.place import Place
+from proxy.parsing.whole_content import FIRST_CHARACTERS
 
 
 class Machine:
@@ -32,6 +33,7 @@ class Machine:
         self._calls = Calls(row, options, buffer, output, self._place)
         self._sought: Markers | None = None  # while it is only looking for the next marker
         self._answer_is_open = False  # the boundary that is next follows a content opener
+        self._is_reading_calls = False
 
     def run(self) -> Reading[None]:
         buffer, place = self._buffer, self._place
@@ -49,6 +51,24 @@ class Machine:
         has_answered = self._output.calls_sent or "content" in self._output.begun
         if buffer.ending == "stop" and not has_answered:
             self._calls.send_last_draft()
+
+    @property
+    def region(self) -> Region:
+        return self._place.region
+
+    @property
+    def is_in_call(self) -> bool:
+        if self._is_reading_calls or not self._calls.allowed:
+            return self._is_reading_calls
+        buffer, router = self._buffer, self._row.router
+        beginnings = router.header_starts if router else self._markers.beginnings
+        held = buffer.slice(buffer.released, min(buffer.size, buffer.released + beginnings.longest))
+        return bool(beginnings.whole_or_begun.match(held))
+
+    def _reading_calls(self, steps: Reading[None]) -> Reading[None]:
+        self._is_reading_calls = self._calls.allowed
+        yield from steps
+        self._is_reading_calls = False
 
     def plain_text(self) -> tuple[Region, Callable[[str], object]] | None:
         """In the middle of ordinary text: its region, and a test for text that changes nothing."""
@@ -89,11 +109,11 @@ class Machine:
         elif marker in CODE_QUOTES or (yield from place.in_code_span()):
             yield from place.emit_marker(marker)
         elif marker in self._markers.beginning_spellings:
-            yield from self._calls.read(marker)
+            yield from self._reading_calls(self._calls.read(marker))
         elif place.is_fenced and not (yield from self._closes_message(marker)):
             yield from place.emit_marker(marker)
         elif marker in self._markers.early_closers:
-            yield from self._calls.read_after_closer(marker)
+            yield from self._reading_calls(self._calls.read_after_closer(marker))
         elif marker in row.think_open and place.quotes.at_line_start:
             buffer.skip(marker)
             place.enter("think")
@@ -137,11 +157,11 @@ class Machine:
             elif not answer_is_open and (yield from self._message_start()):
                 return
         if row.router and (yield from buffer.sees(row.router.header_starts)):
-            yield from self._message(row.router)
+            yield from self._reading_calls(self._message(row.router))
         elif may_be_bare and (yield from self._sees_bare_call()):
-            yield from self._calls.read("")
-        elif place.region == "content" and "content" not in begun and not self._json_mode:
-            yield from self._calls.read_whole_content()
+            yield from self._reading_calls(self._calls.read(""))
+        elif (yield from self._may_be_all_calls()):
+            yield from self._reading_calls(self._calls.read_whole_content())
         answer_begins = place.region == "content" and "content" not in begun
         if self._json_mode and answer_begins and not place.at_boundary:
             yield from place.emit_leading_space()
@@ -162,10 +182,16 @@ class Machine:
             yield from buffer.take_after_space(any_of(row.announce_close))
             yield from buffer.space()
             if opener := (yield from buffer.sees(self._markers.openers)):
-                yield from self._calls.read(opener)
+                yield from self._reading_calls(self._calls.read(opener))
                 return True
         buffer.seek(start)
         return False
+
+    def _may_be_all_calls(self) -> Reading[bool]:
+        begins = self._place.region == "content" and "content" not in self._output.begun
+        if not (begins and self._calls.allowed) or self._json_mode:
+            return False
+        return (yield from self._buffer.peek()) in FIRST_CHARACTERS
 
     def _sees_bare_call(self) -> Reading[bool]:
         if not self._row.has_bare_names:

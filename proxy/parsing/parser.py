@@ -40,6 +40,15 @@ class Parser:
     def calls(self) -> int:
         return self._output.calls_sent
 
+    @property
+    def is_in_reasoning(self) -> bool:
+        return not self._gave_up and self._machine.region == "think"
+
+    @property
+    def is_in_call(self) -> bool:
+        """True from the first character of what may be call markup, until that is settled."""
+        return not self._gave_up and self._machine.is_in_call
+
     def pass_plain(self, text: str) -> Region | None:
         """The fast path for most tokens. If `text` goes out as it is, consumes it and returns its
         region; otherwise it is for `feed`."""

@@ -137,7 +137,8 @@ def test_an_opener_may_be_quoted_or_mentioned(name, frame):
 
 def test_a_reply_cannot_end_inside_a_call():
     text = call("qwen-xml")
-    assert not any(free("qwen-xml").allows(text[:size]) for size in range(11, len(text)))
+    named = text.index("file") + 1
+    assert not any(free("qwen-xml").allows(text[:size]) for size in range(named, len(text)))
 
 
 def test_a_prompt_may_have_opened_reasoning():

@@ -9,6 +9,7 @@ looks like an empty string, so the tool's schema decides what each element means
 
 import re
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from json.encoder import encode_basestring
@@ -19,7 +20,7 @@ from proxy.parsing import conversion, strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import Tools
+from proxy.parsing.format import BLANK, Tools
 from proxy.parsing.raw_value import RawValue
 from proxy.parsing.values import MAX_DEPTH, MAX_KEY, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
@@ -68,11 +69,15 @@ class Elements(Body):
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         rules, quote = _Rules(self, grammar), '"' * self.quoted_names
-        after_name = f"{any_text(self.name_close)} gap"
+        after_name = f"{any_text(self.name_close)} ws"
         return grammar.choice(
             (quote + name + quote, f"{after_name} {rules.arguments(parameters)}")
             for name, parameters in tools.items()
         )
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        quote = '"' * self.quoted_names
+        return [quote + name + quote + self.name_close[0] + BLANK + self.tag_prefix[0][0]]
 
 
 class _Tag(NamedTuple):

@@ -7,16 +7,18 @@ call, and its body is the arguments. Any other is reasoning or content, as its c
 has this format as soon as it gives `header_close`, and its `content_close` ends a message.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxy.formats.beginnings import BLANKS
 from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.buffer import Buffer, Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Region, Spellings
-from proxy.parsing.format import Header, ReplyLayout, Tools
+from proxy.parsing.format import Header, ReplyLayout, Start, Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import NOTHING, any_text, text
-from proxy.schema.scanning import Moves, Scanner, Watch
+from proxy.schema.scanning import Moves, Scanner, Watch, any_but
 
 _MAX_HEADER = 512
 
@@ -87,8 +89,17 @@ class Harmony(JsonArguments):
                 other_words += 1
         return Header(region, recipient), other_words
 
-    def layout(self, grammar: SchemaGrammar, row: Dialect) -> ReplyLayout:
-        return _MessageLayout(self, grammar, row)
+    def start_after(self, row: Dialect, written: str) -> Start:
+        ends = any_of(row.content_close)
+        header, *body = any_of(self.header_close).whole.split(ends.whole.split(written)[-1], 1)
+        if not body:
+            return Start("optional", header[-_MAX_HEADER:] if header.strip() else "")
+        if self._understand(header)[0].region == "content":
+            return Start("closed", self.before_content())
+        return Start("open", ends.begun_at_end(body[0]))
+
+    def layout(self, grammar: SchemaGrammar, row: Dialect, start: Start) -> ReplyLayout:
+        return _MessageLayout(self, grammar, row, start)
 
 
 class _Place(NamedTuple):
@@ -98,23 +109,63 @@ class _Place(NamedTuple):
 
 @dataclass
 class _MessageLayout:
-    """Forced, a reply is at most one message of reasoning, and then calls or the answer."""
+    """A reply that is steered is a choice of headers, each with the rule for what follows it."""
 
     fields: Harmony
     grammar: SchemaGrammar
     row: Dialect
+    start: Start
 
-    def calls(self, tools: Tools, one_call: bool) -> str:
-        channel, recipient = self._channel(), text(f" {self._recipients()[0]}")
-        arguments = self._arguments(tools)
-        channel_first = f"{channel} {recipient} {self._addressed(arguments, NOTHING)}"
-        recipient_first = f"{recipient} {self._addressed(arguments, channel)}"
-        call = self.grammar.define(f"{channel_first} | {recipient_first}")
-        return call if one_call else f"{call} ({text(self.row.after_reasoning)} {call})*"
+    def forcing(self, tools: Tools, one_call: bool, answer: str | None) -> str:
+        """At most one message of reasoning, and then calls or the answer."""
+        messages = {}
+        if tools:
+            more = self.grammar.name()
+            messages = self._calls(tools, more, [self.fields.call_channel])
+            again = f"({text(self.row.after_reasoning)} {self._headers(messages)})?"
+            self.grammar.define(NOTHING if one_call else again, more)
+        if answer is not None:
+            messages[self.fields.before_content()] = f"{answer} gap" if answer else NOTHING
+        thought = self._text(self._next_message(messages), may_end=False)
+        return self._from_start({self._think_header: thought(""), **messages}, thought)
 
-    def free(self, tools: Tools, one_call: bool) -> str:
+    def up_to_content(self) -> str:
+        return self.forcing({}, False, "")
+
+    def free(self, tools: Tools, one_call: bool, must_answer: bool, withheld: Tools) -> str:
+        is_fresh = self.start == Start("optional")
+        if is_fresh and not (must_answer or withheld):
+            return self._unsteered(tools, one_call)
+        fields, grammar = self.fields, self.grammar
+        following = grammar.name()
+        thought = self._text(following, may_end=not must_answer)
+        answer = content = self._text(f"{following}?", may_end=True)("")
+        if must_answer:
+            answer = grammar.define(f"gap {self._begun_answer()} {content}")
+        # The call channel is closed to a model that may not call: it would write arguments there.
+        channels = [fields.content_channel, *([fields.call_channel] if tools else [])]
+        messages = {self._think_header: thought("")}
+        messages |= {fields.header(channel): answer for channel in channels}
+        typed = f"{self._content_type} {text(fields.header_close[0])} {answer}"
+        messages[fields.channel_open[0] + fields.content_channel] = typed
+        if tools:
+            more = NOTHING if one_call else f"({any_text(self.row.content_close)} {following}?)?"
+            messages |= self._calls(tools, more, [fields.call_channel, fields.think_channel])
+        may_end = "?" * (not must_answer)
+        grammar.define(self._next_message(messages) + may_end, following)
+        rule = f"({self._from_start(messages, thought)}){may_end}"
+        header_starts = "".join(each[0] for each in fields.message_starts + fields.recipient_open)
+        return f"{rule} | gap {any_but(BLANKS + header_starts)} {content}" if is_fresh else rule
+
+    def _begun_answer(self) -> str:
+        """The first characters of a text that is neither blank nor a closer."""
+        closer = self.row.content_close[0]
+        return f"({any_but(BLANKS + closer[0])} | {text(closer[0])} {any_but(closer[1:2])})"
+
+    def _unsteered(self, tools: Tools, one_call: bool) -> str:
         """Every message is free, until its header names a recipient that has the tools' prefix."""
-        fields, ends, recipients = self.fields, self.row.content_close, self._recipients()
+        fields, ends = self.fields, self.row.content_close
+        recipients = self._recipients() if tools else []
         watches = {True: Watch([*recipients, *fields.header_close, "\n"]), False: Watch(ends)}
 
         def after(place: _Place, char: str) -> _Place | str:
@@ -131,36 +182,68 @@ class _MessageLayout:
         scanner = Scanner(self.grammar, moves)
         more = "" if one_call else f"({any_text(ends)} {scanner.name(_Place(True))})?"
         channel = f'(" "? {text(fields.channel_open[0])} [a-z]{{1,16}})?'
-        call = self.grammar.define(f"{self._addressed(self._arguments(tools), channel)} {more}")
+        call = self.grammar.define(f"{self._addressed(tools, channel)} {more}") if tools else ""
         return scanner.write(_Place(True))
 
-    def _channel(self) -> str:
-        return text(self.fields.channel_open[0] + self.fields.call_channel)
+    @property
+    def _think_header(self) -> str:
+        return self.fields.header(self.fields.think_channel)
+
+    @property
+    def _content_type(self) -> str:
+        # Something must stand between the name and the type, or they would read as one word.
+        return f'(" "? {any_text((*self.fields.format_open, " "))} " "? "json")'
+
+    def _text(self, sequel: str, may_end: bool) -> Callable[[str], str]:
+        """The rule for a message's text and closer, given how much of the closer is written."""
+        watch = Watch(self.row.content_close)
+
+        def after(place: _Place, char: str) -> _Place | str:
+            marker, begun = watch.after(place.begun + char)
+            return sequel if marker else _Place(False, begun)
+
+        def moves(place: _Place) -> Moves[_Place]:
+            steps = {char: after(place, char) for char in watch.characters(place.begun)}
+            return Moves(steps, _Place(False), [NOTHING] * may_end)
+
+        scanner = Scanner(self.grammar, moves)
+        return lambda begun: scanner.write(_Place(False, begun))
+
+    def _headers(self, messages: dict[str, str]) -> str:
+        return self.grammar.choice(messages.items())
+
+    def _next_message(self, messages: dict[str, str]) -> str:
+        return self.grammar.define(f"{text(self.fields.message_open[0])} {self._headers(messages)}")
+
+    def _from_start(self, messages: dict[str, str], thought: Callable[[str], str]) -> str:
+        reasoning, begun = self.start
+        if reasoning == "open":
+            return thought(begun)
+        leads = ("", self.fields.message_open[0])
+        whole = {lead + header: rule for lead in leads for header, rule in messages.items()}
+        rests = [(key[len(begun) :], rule) for key, rule in whole.items() if key.startswith(begun)]
+        if rests:
+            return self.grammar.choice(rests)
+        # The header that has begun leads nowhere, so its message is ended empty.
+        closers = self.fields.header_close[0] * (reasoning != "closed") + self.row.after_reasoning
+        return f"{text(closers)} {self._headers(messages)}"
+
+    def _calls(self, tools: Tools, more: str, channels: list[str]) -> dict[str, str]:
+        """The recipient may stand before the channel or after it."""
+        openers = [self.fields.channel_open[0] + channel for channel in channels]
+        recipient = f" {self._recipients()[0]}"
+        after_channel = f"{self._addressed(tools, NOTHING)} {more}"
+        calls = {opener + recipient: after_channel for opener in openers}
+        return calls | {recipient: f"{self._addressed(tools, any_text(openers))} {more}"}
 
     def _recipients(self) -> list[str]:
         return [opener + self.row.usual_prefix for opener in self.fields.recipient_open]
 
-    def _arguments(self, tools: Tools) -> dict[str, str]:
-        compiler = self.grammar.compiler()
-        return {name: compiler.call_object(parameters) for name, parameters in tools.items()}
-
-    def _addressed(self, arguments: dict[str, str], channel: str) -> str:
+    def _addressed(self, tools: Tools, channel: str) -> str:
         """A call from its tool's name on. `channel` is what may stand after the name."""
-        fields, grammar = self.fields, self.grammar
-        # Something must stand between the name and the type, or they would read as one word.
-        content_type = f'(" "? {any_text((*fields.format_open, " "))} " "? "json")?'
-        between = grammar.define(f"{channel} {content_type} {text(fields.header_close[0])} gap")
-        return grammar.choice((name, f"{between} {rule} gap") for name, rule in arguments.items())
-
-    def ending(self) -> str:
-        return "gap"
-
-    def content_opener(self) -> str:
-        return text(self.fields.header(self.fields.content_channel))
-
-    def after_reasoning(self, answer: str) -> str:
-        fields = self.fields
-        answer = self.grammar.define(answer)
-        sequel = f"{text(fields.message_open[0])} {answer}"
-        thought = self.grammar.through(dict.fromkeys(self.row.content_close, sequel))
-        return f"{text(fields.header(fields.think_channel))} {thought} | {answer}"
+        grammar, closer = self.grammar, text(self.fields.header_close[0])
+        between = grammar.define(f"{channel} {self._content_type}? {closer} gap")
+        return grammar.choice(
+            (name, f"{between} {grammar.compiler().call_object(parameters)} gap")
+            for name, parameters in tools.items()
+        )

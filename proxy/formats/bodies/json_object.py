@@ -14,10 +14,10 @@ from proxy.formats.body import Body
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import Tools
+from proxy.parsing.format import BLANK, Tools
 from proxy.parsing.values import TRAILING_COMMA, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
-from proxy.schema.gbnf import text
+from proxy.schema.gbnf import any_text, text
 
 _MAX_NESTING = 3
 _MOST_PUT_ASIDE = 10_000
@@ -46,12 +46,12 @@ class JsonObject(Body):
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         compiler = grammar.compiler()
-        blank, comma = compiler.blank, compiler.comma
+        blank, comma = compiler.blank, f"{compiler.blank} {compiler.comma}"
 
-        def key(name: str) -> str:
-            return f"{text(_quoted(name))} {compiler.colon}"
+        def key(*names: str) -> str:
+            return f"{any_text(map(_quoted, names))} {compiler.colon}"
 
-        between = compiler.colon if self.name_is_key else f"{comma} {key(self.args_keys[0])}"
+        between = compiler.colon if self.name_is_key else f"{comma} {key(*self.args_keys)}"
         between = grammar.define(between)
         call = grammar.choice(
             (_quoted(name), f"{between} {compiler.call_object(parameters)}")
@@ -61,16 +61,18 @@ class JsonObject(Body):
             return f'"{{" {blank} {call} {blank} "}}"'
         # Some templates write a call's type or id before its name, or the id after its arguments.
         first = f"{key('type')} {text(_quoted('function'))} | {key('tool_call_id')} {_ID}"
-        members = (
-            f"(({first}) {comma})? {key(self.name_keys[0])} {call} ({comma} {key('id')} {_ID})?"
-        )
+        members = f"(({first}) {comma})? {key(*self.name_keys)} {call} ({comma} {key('id')} {_ID})?"
         return f'"{{" {blank} {members} {blank} "}}"'
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
         if self.name_is_key:
-            return [f"{{{_quoted(name)}:"]
-        name_key, args_key = _quoted(self.name_keys[0]), _quoted(self.args_keys[0])
-        return [f"{{{name_key}: {_quoted(name)}, {args_key}"]
+            return [BLANK.join(["{", _quoted(name), ":"])]
+        return [
+            BLANK.join(["{", *kind, _quoted(name_key), ":", _quoted(name), ",", _quoted(args_key)])
+            for kind in ([], ['"type"', ":", '"function"', ","])
+            for name_key in self.name_keys
+            for args_key in self.args_keys
+        ]
 
 
 def _quoted(value: str) -> str:

@@ -12,7 +12,7 @@ from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import Tools
+from proxy.parsing.format import BLANK, NAME, Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import any_text, text
 
@@ -48,14 +48,21 @@ class NameJson(JsonArguments):
             attempt.repair("the call's id is missing")
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
-        return [f"{row.usual_prefix}{name}\n{{"] if row.has_bare_names else []
+        if self.id_close:
+            return [NAME]  # the id comes first, and may be any word
+        if row.ids == "numbered":
+            ends: Iterable[str] = ":"
+        else:
+            opener = BLANK + (self.args_open[0] if self.args_open else "{")
+            ends = self.name_close[:1] or (opener, *self.name_tail)
+        return [row.usual_prefix + name + end for end in ends]
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         tail = '":" [0-9]{1,6} ' if row.ids == "numbered" else ""
         tail += any_text(self.name_close[:1])
         if self.name_tail:
             tail += f" ({any_text(self.name_tail)} [a-zA-Z0-9]{{9}})?"
-        between = grammar.define(f"{tail} gap {any_text(self.args_open[:1])} gap")
+        between = grammar.define(f"{tail} ws {any_text(self.args_open[:1])} gap")
         call = grammar.choice(
             (name, f"{between} {grammar.compiler().call_object(parameters)}")
             for name, parameters in tools.items()

@@ -7,7 +7,7 @@ A raw value has no quotes and no escapes, so finding its end takes care. tagged_
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from proxy.formats.json_arguments import JsonArguments
@@ -16,7 +16,7 @@ from proxy.formats.tagged_pairs import Pairs
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import Tools
+from proxy.parsing.format import BLANK, Tools
 from proxy.parsing.values import MAX_KEY, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import any_text
@@ -104,12 +104,16 @@ class Tagged(JsonArguments):
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         # A model that writes types numbers its calls too.
         number = '(" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?' if self.type_attribute else ""
-        between = grammar.define(f"{number} {any_text(self.name_close)} gap")
+        between = grammar.define(f"{number} {any_text(self.name_close)} ws")
         pairs = PairsGrammar(self, grammar, row)
         return grammar.choice(
             (self._written(name), f"{between} {pairs.rule(parameters)}")
             for name, parameters in tools.items()
         )
+
+    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+        tag = self._written(name) + "".join(self.name_close[:1])
+        return [tag + BLANK + marker[0] for marker in self.key_open + row.call_close]
 
     def _written(self, name: str) -> str:
         name = with_entities(name) if self.attribute_entities else name

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import IDLE_TIMEOUT, Answer, Client
-from proxy.engines.gradio import Gradio
+from proxy.engines.gradio.engine import Gradio
 from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
 from proxy.engines.model_info import Credentials, ModelInfo

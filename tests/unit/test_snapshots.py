@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.engines.snapshots import Follower
+from proxy.engines.gradio.snapshots import Follower
 
 
 def follow(snapshots, **markers):

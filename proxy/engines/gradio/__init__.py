@@ -1,0 +1,1 @@
+"""A Gradio chat app. `engine.py` is the way in."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Templates print a value with Python's `str`, so models have learnt True and ['a'] too.
 _QUOTES = (JsonQuoting(), JsonQuoting("'", "'"))
-_SYNTAX = Syntax(_QUOTES, _QUOTES, has_python_words=True)
+_SYNTAX = Syntax(_QUOTES, _QUOTES, is_lenient=True)
 _NOT_TEXT = ALL_KINDS - {"string"}
 _LONGEST_COUNTED = 100  # each further character needs a state for each one of the closer
 _MOST_SIDE_BY_SIDE = 8

@@ -24,9 +24,20 @@ def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
     return tuple(gaps)
 
 
+def merged(ranges: Ranges) -> Ranges:
+    """The same set, in order and in as few ranges as can be."""
+    return complement(complement(ranges))
+
+
 def without(ranges: Ranges, removed: Ranges) -> Ranges:
     return complement(complement(ranges) + removed)
 
 
 def contains(ranges: Ranges, char: str) -> bool:
     return any(low <= ord(char) <= high for low, high in ranges)
+
+
+def within(ranges: Ranges, start: int, size: int) -> Ranges:
+    """The part of the set among the `size` codes from `start` on, counted from `start`."""
+    clipped = ((max(low - start, 0), min(high - start, size - 1)) for low, high in ranges)
+    return tuple((low, high) for low, high in clipped if low <= high)

@@ -15,11 +15,6 @@ _DEEPEST_TREE = 24
 _COMMON = r"""
 gap ::= [ \n]{0,3}
 ws ::= [ \t\n]{0,24}
-value ::= object | array | string | number | "true" | "false" | "null"
-object ::= "{" ws (string ws ":" ws value ws ("," ws string ws ":" ws value ws)*)? "}"
-array ::= "[" ws (value ws ("," ws value ws)*)? "]"
-string ::= "\"" ([^"\\\u0000-\u001f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4}))* "\""
-number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] ("+" | "-")? [0-9]+)?
 """
 
 

@@ -2,7 +2,8 @@
 
 Python's own parser reads the pattern. Its matcher is not used, as a pattern like `(a+)+$` would
 keep it busy for hours, and because a grammar needs the states themselves. As in JSON Schema, a
-match may be anywhere in the text, and `\\d` and `\\w` mean ASCII.
+match may be anywhere in the text. Validators disagree on whether "é" is a word character, so it
+fits both `\\w` and `\\W`.
 
 What an automaton cannot do, such as looking ahead or referring back, is loosened. `is_exact` is
 then false, and the automaton accepts more than the pattern does.
@@ -17,7 +18,7 @@ from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from proxy.schema.budget import Budget, TooComplex
-from proxy.schema.characters import EVERYTHING, Ranges, complement, spans
+from proxy.schema.characters import EVERYTHING, Ranges, complement, merged, spans
 
 State = frozenset[int]
 # From each of these code points up to the next, the state that a character leads to.
@@ -33,6 +34,23 @@ _CATEGORIES = {
         *("\u202f\u202f", "\u205f\u205f", "\u3000\u3000", "\ufeff\ufeff"),
     ),
 }
+# The blocks beyond ASCII that hold mostly letters. An exact list would have hundreds of ranges.
+_OTHER_LETTERS = spans(
+    *("\xaa\xaa", "\xb5\xb5", "\xba\xba", "\xc0\xd6", "\xd8\xf6", "\xf8\u1fff", "\u2c00\u2dff"),
+    *("\u3005\u3007", "\u3041\ud7ff", "\uf900\ufdff", "\ufe70\ufefc", "\uff10\uff19"),
+    *("\uff21\uff3a", "\uff41\uff5a", "\uff66\uffdc", "\U00010000\U0001efff"),
+    "\U00020000\U0003ffff",
+)
+_LETTERS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _OTHER_LETTERS)
+_POSIX_CLASSES = {
+    "alpha": f"a-zA-Z{_LETTERS}", "alnum": f"a-zA-Z0-9{_LETTERS}", "word": r"\w", "digit": "0-9",
+    "lower": f"a-z{_LETTERS}", "upper": f"A-Z{_LETTERS}", "xdigit": "0-9a-fA-F", "space": r"\s",
+    "blank": r" \t", "punct": r"!-/:-@\[-`{-~", "cntrl": r"\x00-\x1f\x7f", "ascii": r"\x00-\x7f",
+    "graph": "!-~\xa1-\U0010ffff", "print": " -~\xa0-\U0010ffff",
+}  # fmt: skip
+_POSIX_CLASS = re.compile(rf"(?<=[^\\])\[:({'|'.join(_POSIX_CLASSES)}):\]")
+# Other dialects' operations on classes, which Python's parser would misread as characters.
+_CLASS_OPERATION = re.compile(r"&&\[|--\[|\[:\^[a-z]+:\]")
 # JavaScript's spellings that Python's parser refuses: a named group, and a dash after a class.
 _NAMED_GROUP = re.compile(r"(?<!\\)\(\?<(?=\w)")
 _DASH_AFTER_CLASS = re.compile(r"(?<!\\)(\\[dswDSW])-")
@@ -121,6 +139,9 @@ class Regex:
     def _parse(self, pattern: str) -> Any:
         if len(pattern) > _LONGEST_PATTERN or _HALF_A_CHARACTER.search(pattern):
             raise TooComplex
+        if _CLASS_OPERATION.search(pattern):
+            raise TooComplex
+        pattern = _POSIX_CLASS.sub(lambda found: _POSIX_CLASSES[found[1]], pattern)
         self._budget.spend(len(pattern))
         pattern = _DASH_AFTER_CLASS.sub(r"\1\\-", _NAMED_GROUP.sub("(?P<", pattern))
         with warnings.catch_warnings(action="ignore"):
@@ -184,17 +205,21 @@ class Regex:
         return self._jump(node, end)
 
 
-def _characters(operation: str, argument: Any) -> Ranges:
+def _characters(operation: str, argument: Any, is_negated: bool = False) -> Ranges:
     if operation == "ANY":
         return complement(spans("\n\n"))
     if operation == "RANGE":
         return (argument,)
     if operation == "CATEGORY":
-        ranges = _CATEGORIES[argument.name.rpartition("_")[2]]
-        return complement(ranges) if "NOT" in argument.name else ranges
+        category, is_opposite = argument.name.rpartition("_")[2], "NOT" in argument.name
+        ranges = _CATEGORIES[category]
+        if category == "WORD" and is_opposite == is_negated:
+            ranges += _OTHER_LETTERS
+        return complement(ranges) if is_opposite else ranges
     if operation == "IN":
         members = [(inner.name, value) for inner, value in argument if inner.name != "NEGATE"]
-        ranges = tuple(span for member in members for span in _characters(*member))
-        return complement(ranges) if len(members) < len(argument) else ranges
+        is_negated = len(members) < len(argument)
+        ranges = tuple(span for member in members for span in _characters(*member, is_negated))
+        return complement(ranges) if is_negated else merged(ranges)
     ranges = ((argument, argument),)
     return complement(ranges) if operation == "NOT_LITERAL" else ranges

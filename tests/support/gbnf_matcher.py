@@ -3,6 +3,9 @@
 That is how llama-server does it, so `most_stacks` shows what a grammar costs there.
 """
 
+import math
+from functools import cached_property
+
 from tests.support.gbnf_sampler import read_rules
 
 _END = ()
@@ -22,6 +25,42 @@ class Matcher:
         """Whether the text can be the beginning of one that is allowed."""
         return bool(self._after(text))
 
+    def distances_to_the_end(self, text):
+        """For each beginning of the text, the fewest further characters that make it allowed."""
+        return [min(map(self._distance, stacks), default=math.inf) for stacks in self._walk(text)]
+
+    def dead_ends(self):
+        """The rules that can never be finished, once they are begun."""
+        return [name for name, node in self._rules.items() if self._shortest[node] == math.inf]
+
+    def _distance(self, stack):
+        total = 0
+        while stack != _END:
+            number, at, stack = stack
+            total += self._length(number, at, self._shortest)
+        return total
+
+    @cached_property
+    def _shortest(self):
+        lengths, before = [math.inf] * len(self._nodes), None
+        while lengths != before:
+            before = list(lengths)
+            for number in range(len(lengths)):
+                lengths[number] = self._length(number, 0, lengths)
+        return lengths
+
+    def _length(self, number, at, lengths):
+        kind, content, *bounds = self._nodes[number]
+        if kind == "rule":
+            return lengths[self._rules[content]]
+        if kind == "either":
+            return min(lengths[option] for option in content)
+        if kind == "all":
+            return sum(lengths[item] for item in content[at:])
+        if kind == "repeat":
+            return (bounds[0] - at) * lengths[content] if at < bounds[0] else 0
+        return 1 if content or kind == "outside" else math.inf
+
     def _add(self, node):
         kind, content, *bounds = node
         if kind == "text":
@@ -34,12 +73,17 @@ class Matcher:
         return len(self._nodes) - 1
 
     def _after(self, text):
+        *_, last = self._walk(text)
+        return last
+
+    def _walk(self, text):
         # A stack is (node, how far into it, the stack below).
         stacks = self._settle([(self._rules["root"], 0, _END)])
         for code in map(ord, text):
+            yield stacks
             stacks = self._settle([stack[2] for stack in stacks if self._takes(stack, code)])
             self.most_stacks = max(self.most_stacks, len(stacks))
-        return stacks
+        yield stacks
 
     def _takes(self, stack, code):
         if stack == _END:

@@ -8,7 +8,8 @@ KEYS = ["a", "ab", "b", 'q"\\', "é"]
 STRINGS = ["", "a", "b", "ab", "abab", "a1", "12", "a\nb", 'q"\\', "é😀", "it's"]
 NUMBERS = [0, 1, 2, 3, 6, 9, 10, 11, 100, -1, -3, -20, 0.5, 0.25, -0.5, 2.75, 10.5, 1e-07]
 SCALARS = [*STRINGS, *NUMBERS, True, False, None]
-PATTERNS = ["^a", "b$", "^(ab)*$", "[0-9]", "^[^a]{1,2}$", "^a|^b$", '["é]', r"^(a+)+\\?$"]
+PATTERNS = ["^a", "^(ab)*$", "^[0-9]+$", "^[^a]{1,2}$", "^a|^b$", '^.?["é]', r"^(a+)+\\?$"]
+UNHELD_PATTERNS = ["b$", "[0-9]", '["é]']  # free text comes before what they ask for
 TYPES = ["string", "integer", "number", "boolean", "null", "array", "object"]
 
 
@@ -46,7 +47,7 @@ def random_schema(random, is_exact, depth=2):
         return [inner() for _ in range(random.randint(1, 3))]
 
     def string():
-        patterns = some(pattern=lambda: random.choice(PATTERNS))
+        patterns = some(pattern=lambda: random.choice(PATTERNS + UNHELD_PATTERNS * (not is_exact)))
         return (
             {"type": "string"}
             | (patterns or some(minLength=count(0, 2)))
@@ -60,7 +61,8 @@ def random_schema(random, is_exact, depth=2):
             random.choice(["maximum", "exclusiveMaximum"]): high + 5,
         }
         limits = {keyword: limit for keyword, limit in limits.items() if random.random() < 0.7}
-        divisor = some(multipleOf=lambda: random.choice([2, 3, 0.25]))
+        divisors = [2, 0.25] if is_exact and len(limits) < 2 else [2, 3, 0.25]
+        divisor = some(multipleOf=lambda: random.choice(divisors))
         return {"type": random.choice(["integer", "number"])} | limits | divisor
 
     def array():

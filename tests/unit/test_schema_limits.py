@@ -24,6 +24,7 @@ SHORT, LONG = {"type": "string", "maxLength": 2}, {"type": "string", "minLength"
             [{"format": 1, "pattern": "abc"}],
             [{}, {"format": 2}, {"format": 1, "other": 1}],
         ),
+        ({"const": [1, 2]}, [[1, 2]], [[], [1], [1, 2, 3]]),
         ({"const": {"maximum": 1}}, [{"maximum": 1}], [{}]),
         ({"oneOf": [SHORT, LONG]}, ["a", "abc", "abcd"], [1]),
         ({"type": "string", "not": SHORT}, ["a", "abc"], [1]),

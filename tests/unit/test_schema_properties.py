@@ -26,7 +26,7 @@ def written(value, random):
 def samples(grammar, random):
     sampler = Sampler(grammar)
     texts = [sampler.sample(random, budget=150) for _ in range(12)]
-    return [text for text in texts if not re.search(r"[\d.]{16}", text)]  # a float would round
+    return [text for text in texts if not re.search(r"[\d.]{16}|[eE]\+?\d\d", text)]  # floats round
 
 
 @pytest.mark.parametrize("is_exact", [True, False])

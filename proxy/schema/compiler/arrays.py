@@ -11,11 +11,17 @@ _MOST_SIDE_BY_SIDE = 16
 
 class Arrays:
     def __init__(
-        self, grammar: Grammar, blank: str, rule: Callable[[Document, Shapes], str], budget: Budget
+        self,
+        grammar: Grammar,
+        blank: str,
+        comma_may_trail: bool,
+        rule: Callable[[Document, Shapes], str],
+        budget: Budget,
     ) -> None:
         """`rule` gives the rule for an item."""
         self._grammar = grammar
         self._blank = blank
+        self._trailing = f'("," {blank})?' if comma_may_trail else ""
         self._rule = rule
         self._budget = budget
 
@@ -43,7 +49,9 @@ class Arrays:
         further = self._grammar.define(f"{comma} {rest} {blank}")
         tail = repeated(further, max(least - len(first), 0), most and most - len(first))
         for at in reversed(range(len(first))):
-            item = f"{comma if at else ''} {first[at]} {blank} {tail}"
+            item = (
+                f"{comma if at else ''} {first[at]} {blank} {tail} {'' if at else self._trailing}"
+            )
             tail = self._grammar.define(item if at < least else f"{item} | {NOTHING}")
         return f'"[" {blank} {tail} "]"'
 

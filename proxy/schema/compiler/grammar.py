@@ -1,6 +1,6 @@
 """A grammar under construction that schemas can be compiled into."""
 
-from proxy.schema.compiler.syntax import JSON, Syntax
+from proxy.schema.compiler.syntax import JSON, JSON_IN_A_CALL, Syntax
 from proxy.schema.compiler.values import Compiler
 from proxy.schema.gbnf import Grammar
 
@@ -10,7 +10,7 @@ class SchemaGrammar(Grammar):
         super().__init__(is_precomputed)
         self._compilers: dict[Syntax, Compiler] = {}
 
-    def compiler(self, syntax: Syntax = JSON) -> Compiler:
+    def compiler(self, syntax: Syntax = JSON_IN_A_CALL) -> Compiler:
         """For calls, whose keys come in any order. All tools share it, and so share rules."""
         if syntax not in self._compilers:
             self._compilers[syntax] = Compiler(self, syntax, in_order=False)

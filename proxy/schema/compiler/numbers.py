@@ -3,6 +3,9 @@
 A number is compared with each bound digit by digit, as it is written. The automaton remembers how
 many digits it has seen, whether they were below, equal to or above the bound's, and the remainder.
 Negative numbers are the mirror image, after a minus sign.
+
+A model that may not end its number tends to go on with zeros. So no endless run of zeros may leave
+a number unfinished, as it would after `0.` where 0 is too small, or after `1` in a multiple of 7.
 """
 
 import math
@@ -17,12 +20,14 @@ from proxy.schema.compiler.automaton import Automaton, character_rules
 from proxy.schema.gbnf import NOTHING, Grammar, either, one_of
 from proxy.schema.shape import Bound, Shape, exact, is_number
 
-ANY_INTEGER = '"-"? ("0" | [1-9] [0-9]*)'
-ANY_NUMBER = ANY_INTEGER + r' ("." [0-9]+)? ([eE] [+\u002d]? [0-9]+)?'
+_DIGITS = '"-"? ("0" | [1-9] [0-9]*)'
+_ANY_INTEGER = _DIGITS + ' ([eE] "+"? [0-9] [0-9]?)?'
+_ANY_NUMBER = _DIGITS + r' ("." [0-9]+)? ([eE] [+\u002d]? [0-9]+)?'
 
 _STEPS_FOR_A_NUMBER = 20_000
 _MOST_DIGITS = 40  # on either side of a bound's point
 _MOST_EXCLUDED = 8
+_MOST_UNFINISHED = 17  # decimals in a row after which the number cannot end; a float has no more
 _LARGEST_EXPONENT = 308
 
 
@@ -48,6 +53,20 @@ class Span(NamedTuple):
         low, high = (b and Bound(-b.value, b.is_exclusive) for b in (self.high, self.low))
         return self._replace(low=low, high=high, excluded=tuple(-value for value in self.excluded))
 
+    def first_whole_power(self) -> int | None:
+        """The least power of ten, from 10**0 up, that is a multiple of the divisor."""
+        powers = range(_MOST_DIGITS * 4)
+        return next((n for n in powers if not 10**n % exact(self.divisor or 1)), None)
+
+    def holds(self, number: Fraction) -> bool:
+        low, high = self.low, self.high
+        return not (
+            (low and (number, not low.is_exclusive) <= (exact(low.value), False))
+            or (high and (number, high.is_exclusive) > (exact(high.value), False))
+            or (self.is_whole and number % 1)
+            or (self.divisor and number % exact(self.divisor))
+        )
+
 
 def number_rule(grammar: Grammar, span: Span, budget: Budget) -> str:
     for attempt in dict.fromkeys([span, Span(span.low, span.high, span.is_whole)]):
@@ -55,7 +74,7 @@ def number_rule(grammar: Grammar, span: Span, budget: Budget) -> str:
             with suppress(TooComplex):
                 if options := _signed(grammar, attempt, Budget(_STEPS_FOR_A_NUMBER, budget)):
                     return grammar.define(" | ".join(options))
-    return grammar.define(ANY_INTEGER if span.is_whole else ANY_NUMBER)
+    return grammar.define(_ANY_INTEGER if span.is_whole else _ANY_NUMBER)
 
 
 def _signed(grammar: Grammar, span: Span, budget: Budget) -> list[str]:
@@ -70,30 +89,55 @@ def _unsigned(grammar: Grammar, span: Span, budget: Budget) -> list[str]:
         return []
     if span.low and span.low.value < 0:
         span = span._replace(low=None)
+    if not span.high and span.first_whole_power() is None:
+        span = span._replace(divisor=None)
+    plain = _plain(grammar, span, budget)
+    return [*plain, *_scientific(grammar, span, budget)] if plain else []
+
+
+def _plain(grammar: Grammar, span: Span, budget: Budget) -> list[str]:
     walk = _Walk(span)
     automaton = Automaton(walk.start, walk.moves, budget)
     if not (ends := automaton.ends(walk.is_end)):
         return []
-    plain = character_rules(grammar, automaton, ends, lambda ranges: [one_of(ranges)], NOTHING)
-    return (
-        [plain] if span.is_whole or span.divisor else [plain, *_scientific(grammar, span, budget)]
-    )
+    return [character_rules(grammar, automaton, ends, lambda ranges: [one_of(ranges)], NOTHING)]
 
 
 def _scientific(grammar: Grammar, span: Span, budget: Budget) -> Iterator[str]:
-    """Numbers like 2.5e-07, for each power of ten that lies wholly within the bounds."""
-    least, most = -_LARGEST_EXPONENT, _LARGEST_EXPONENT
-    if span.low and span.low.value:
-        least = Decimal(str(span.low.value)).adjusted()
-        least += span.low.is_exclusive or exact(span.low.value) != Fraction(10) ** least
-    if span.high:
-        most = Decimal(str(span.high.value)).adjusted() - 1 if span.high.value else least - 1
+    """Numbers like 2.5e-07. At the power of ten of a bound, they have at most one decimal."""
+    if span.high and not span.high.value:
+        return
+    bounds = (bound.value if bound else 0 for bound in (span.low, span.high))
+    first, last = (Decimal(str(value)).adjusted() if value else None for value in bounds)
+    least = -_LARGEST_EXPONENT if first is None else first + 1
+    most = _LARGEST_EXPONENT - 1 if last is None else last - 1
+    if first is not None and span.holds(Fraction(10) ** first):
+        least = first
+    # A point would lead a model that wants 2.5 for an integer on to 2.5e1.
+    has_point = not (span.is_whole or span.divisor)
+    if not has_point:
+        power = span.first_whole_power()
+        least = most + 1 if power is None else max(least, power)
+    if exponent := _exponents(grammar, least, most, budget):
+        decimals = f'("." [0-9]{{1,{_MOST_UNFINISHED}}})?' * has_point
+        yield f"[1-9] {decimals} {exponent}"
+    mantissas = [*"123456789", *(f"{tenths / 10}" for tenths in range(10, 100) if has_point)]
+    for power in dict.fromkeys([first, last]):
+        if power is not None and not least <= power <= most:
+            budget.spend(len(mantissas))
+            fitting = [m for m in mantissas if span.holds(Fraction(m) * Fraction(10) ** power)]
+            if fitting:
+                exponent = _exponents(grammar, power, power, budget)
+                yield f"{grammar.choice((m, '') for m in fitting)} {exponent}"
+
+
+def _exponents(grammar: Grammar, least: int, most: int, budget: Budget) -> str:
     options = []
     for sign, low, high in (('"+"?', max(least, 0), most), ('"-"', max(-most, 1), -least)):
-        exponents = Span(Bound(low, False), Bound(high, False), is_whole=True)
-        options += [f'{sign} "0"? {rule}' for rule in _unsigned(grammar, exponents, budget)]
-    if options:
-        yield f'[1-9] ("." [0-9]+)? [eE] {either(options)}'
+        if low <= high:
+            digits = _plain(grammar, Span(Bound(low, False), Bound(high, False), True), budget)
+            options.append(f'{sign} "0"? {digits[0]}')
+    return grammar.define(f"[eE] {either(options)}") if options else ""
 
 
 def _is_short(value: Any) -> TypeGuard[float]:
@@ -168,7 +212,11 @@ class _Walk:
         )
         size = min(place.size + 1, self._longest[place.is_fraction] + 1)
         is_zero = not (place.is_fraction or place.size or digit)
-        return _Place(place.is_fraction, size, orders, remainder, is_zero)
+        target = _Place(place.is_fraction, size, orders, remainder, is_zero)
+        if place.is_fraction and size > self._longest[1] and not self.is_end(target):
+            is_stuck = place.size >= self._longest[1] + _MOST_UNFINISHED
+            return None if is_stuck else target._replace(size=place.size + 1)
+        return target
 
     def _orders(self, place: _Place) -> tuple[int, ...]:
         """If the whole part ends here. The longer of two whole parts is the greater."""

@@ -37,6 +37,7 @@ class Layout:
     separator: str
     # What follows a value, for a format that repeats its key. None stands for any other key.
     ending: Callable[[str | None], str] | None = None
+    separator_may_trail: bool = False
 
     def after_key(self, key: str | None, document: Document, shapes: Shapes) -> str:
         value = self.value(document, shapes)
@@ -82,7 +83,8 @@ class Members:
             options = [f"{rule} {sequels[to]}" for to, rules in edges.items() for rule in rules]
             more = [self._any_of(options)] if options else []
             end = [NOTHING] if number in ends else []
-            later = [f"{self._layout.separator} {rule}" for rule in more]
+            optional = "?" * (number in ends and self._layout.separator_may_trail)
+            later = [f"{self._layout.separator} {rule}{optional}" for rule in more]
             grammar.define(" | ".join(later + end), sequels[number])
         return grammar.define(" | ".join(more + end))  # the start came last
 
@@ -162,6 +164,9 @@ class Members:
         patterns = [p for p in list(given)[:_MOST_KEY_PATTERNS] if self._strings.regex(p).is_exact]
         wanted = self._key_text(shapes)
         try:
+            if any(False in shape.given("additionalProperties", bool) for shape in shapes):
+                # Here a key could not end before it matched, so such a pattern would trap it.
+                patterns = [p for p in patterns if not self._strings.traps(p).in_free_text]
             return self._sorted_keys(replace(wanted, excluded=names), patterns)
         except TooComplex:
             # Such a key may be a declared one too, whose value is then held to nothing.

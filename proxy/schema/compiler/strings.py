@@ -15,14 +15,16 @@ from proxy.schema.budget import Budget, TooComplex
 from proxy.schema.characters import EVERYTHING, LAST_CODE, Ranges
 from proxy.schema.compiler.automaton import Automaton, character_rules
 from proxy.schema.compiler.syntax import Quoting
-from proxy.schema.formats import FORMATS
+from proxy.schema.compiler.traps import Traps, find_traps
+from proxy.schema.formats import FORMATS, WRITTEN_FORMATS
 from proxy.schema.gbnf import MOST_REPEATS, Grammar, repeated, text
 from proxy.schema.regex import Regex, State
 from proxy.schema.shape import Shape
 
-_STEPS_FOR_A_STRING = 20_000
+_STEPS_FOR_A_STRING = 30_000
 _STEPS_FOR_A_PATTERN = 40_000
 _MOST_PATTERNS = 8
+_PATIENCE = 24  # rounds of a loop, after which a string may end though its pattern is not met
 _MOST_PRECOMPUTED = 40  # states of one string that take nearly any character
 _PLAIN_KEY = r"[a-zA-Z0-9_$@\u00a1-\U0010ffff] [a-zA-Z0-9_$@\u00a1-\U0010ffff ./\u002d]*"
 
@@ -38,8 +40,10 @@ class Text:
 
     @classmethod
     def of(cls, shape: Shape) -> "Text":
-        formats = [FORMATS[name] for name in shape.given("format", str) if name in FORMATS]
-        patterns = tuple(dict.fromkeys(shape.given("pattern", str) + formats))
+        given = shape.given("pattern", str)
+        known = FORMATS if given else WRITTEN_FORMATS  # a pattern may ask for a URI's rare scheme
+        formats = [known[name] for name in shape.given("format", str) if name in known]
+        patterns = tuple(dict.fromkeys(given + formats))
         least, most = shape.count("Length")
         most = None if most is None or most > MOST_REPEATS else most
         excluded = frozenset(value for value in shape.excluded if isinstance(value, str))
@@ -55,6 +59,7 @@ class _Place(NamedTuple):
     states: tuple[State, ...]  # of each pattern
     begun: str | None  # the text so far, while it is the beginning of an excluded value
     length: int  # counted only as far as it matters
+    rounds: int = 0  # how often the text has gone round a loop that leaves a pattern unmet
 
 
 class Strings:
@@ -62,6 +67,7 @@ class Strings:
         self._grammar = grammar
         self._budget = budget
         self._regexes: dict[str, Regex] = {}
+        self._traps: dict[str, Traps] = {}
         self._characters: dict[tuple[Quoting, Ranges], list[str]] = {}
         self._rules: dict[tuple[Text, Quoting], str] = {}
 
@@ -91,6 +97,13 @@ class Strings:
         if pattern not in self._regexes:
             self._regexes[pattern] = Regex(pattern, Budget(_STEPS_FOR_A_PATTERN, self._budget))
         return self._regexes[pattern]
+
+    def traps(self, pattern: str) -> Traps:
+        """Raises TooComplex."""
+        if pattern not in self._traps:
+            budget = Budget(_STEPS_FOR_A_STRING, self._budget)
+            self._traps[pattern] = find_traps(self.regex(pattern), budget)
+        return self._traps[pattern]
 
     def _inside(self, wanted: Text, quoting: Quoting) -> str | None:
         for attempt in wanted.ever_looser():
@@ -122,7 +135,8 @@ class Strings:
         regexes = [self.regex(p) for p in needed + shunned + patterns]
         is_limited = self._grammar.is_precomputed and not wanted.excluded
         wide_states = Budget(_MOST_PRECOMPUTED if is_limited else _STEPS_FOR_A_STRING)
-        walk = _Walk(wanted, regexes, len(needed), budget, wide_states)
+        traps = [self.traps(pattern) for pattern in wanted.patterns]
+        walk = _Walk(wanted, regexes, len(needed), traps, budget, wide_states)
         automaton = Automaton(walk.start, walk.moves, budget)
 
         def matched(place: _Place) -> frozenset[str] | None:
@@ -156,12 +170,22 @@ class Strings:
 
 
 class _Walk:
-    """The moves of the combined automaton. The first `needed` of the patterns must match."""
+    """The moves of the combined automaton. The first `needed` of the patterns must match.
+
+    The first of those are the schema's own, and have `traps`.
+    """
 
     def __init__(
-        self, wanted: Text, regexes: list[Regex], needed: int, budget: Budget, wide_states: Budget
+        self,
+        wanted: Text,
+        regexes: list[Regex],
+        needed: int,
+        traps: list[Traps],
+        budget: Budget,
+        wide_states: Budget,
     ) -> None:
         self._wide_states = wide_states
+        self._traps = traps
         self._wanted = wanted
         self._regexes = regexes
         self._needed = needed
@@ -176,8 +200,13 @@ class _Walk:
 
     def matches(self, place: _Place) -> list[bool]:
         if place.length == 0:
-            return [regex.accepts_empty for regex in self._regexes]
-        return list(map(Regex.accepts, self._regexes, place.states))
+            found = [regex.accepts_empty for regex in self._regexes]
+        else:
+            found = list(map(Regex.accepts, self._regexes, place.states))
+        for at, traps in enumerate(self._traps):
+            is_stuck = place.rounds == _PATIENCE and place.states[at] in traps.in_a_loop
+            found[at] |= is_stuck or place.states[at] in traps.in_free_text
+        return found
 
     def moves(self, place: _Place) -> Iterator[tuple[tuple[int, int], _Place]]:
         least, most = self._wanted.least, self._wanted.most
@@ -189,9 +218,15 @@ class _Walk:
         for regex, state in zip(self._regexes, place.states, strict=True):
             edges.update(regex.moves(state)[0])
         self._budget.spend(len(edges) * len(self._regexes) // 4)
+        own = place.states[: len(self._traps)]
+        loops = any(state in t.in_a_loop for state, t in zip(own, self._traps, strict=True))
+        rounds = min(place.rounds + 1, _PATIENCE) if loops and not most else 0
         for low, end in pairwise(sorted(edges)):
             states = tuple(map(Regex.after, self._regexes, place.states, repeat(low)))
             if all(states[: self._needed]):
                 self._wide_states.spend(end > LAST_CODE)
                 begun = f"{place.begun}{chr(low)}" if low in codes else None
-                yield (low, end - 1), _Place(states, begun, length)
+                yield (
+                    (low, end - 1),
+                    _Place(states, begun, length, rounds * (states[: len(own)] == own)),
+                )

@@ -7,22 +7,17 @@ raw("~")   {city:~Oslo~,exact:true}
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from proxy.schema.characters import EVERYTHING, Ranges, contains, spans, without
-from proxy.schema.gbnf import Grammar, one_of, text
+from proxy.schema.characters import EVERYTHING, Ranges, merged, spans, without
+from proxy.schema.compiler.escapes import JSON_LETTERS, json_escapes, python_escapes
+from proxy.schema.gbnf import Grammar, either, one_of, text
 
 _CONTROLS = spans("\x00\x1f")
-_HEX = "[0-9a-fA-F]"
-# One whole character: half of a surrogate pair cannot stand alone.
-_UNICODE_ESCAPE = (
-    rf'"u" ([0-9a-ce-fA-CE-F] {_HEX} {_HEX} {_HEX} | [dD] [0-7] {_HEX} {_HEX}'
-    rf' | [dD] [89abAB] {_HEX} {_HEX} "\\u" [dD] [c-fC-F] {_HEX} {_HEX})'
-)
-_PYTHON_ESCAPE = (
-    rf"""[\\'"abfnrtv0-7\n] | "x" {_HEX}{{2}} | {_UNICODE_ESCAPE} | "U000" {_HEX}{{5}}"""
-)
+_LAYOUT = spans("\t\n", "\r\r")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
 # A key that stands without quotes must not look like punctuation or a marker.
 BARE_KEY = r"^[\w$@\u00a1-\U0010ffff][\w$@\u00a1-\U0010ffff ./-]*$"
 
@@ -43,6 +38,9 @@ class Quoting:
     def write(self, value: str) -> str:
         return self.opener + value + self.closer
 
+    def spellings(self, value: str) -> list[str]:
+        return [self.write(value)]
+
     def can_write(self, value: str) -> bool:
         is_cut_short = self.forbidden and self.forbidden in value
         return not is_cut_short and bool(re.match(self.pattern, value))
@@ -60,69 +58,90 @@ class Quoting:
 class JsonQuoting(Quoting):
     opener: str = '"'
     closer: str = '"'
+    raw_controls: Ranges = _LAYOUT  # JSON allows none, but the reader of a call escapes them
 
     @property
     def forbidden(self) -> str:
         return ""
 
     def write(self, value: str) -> str:
-        return self.opener + self._escape(value) + self.closer
+        return self._quoted(value, in_ascii=bool(_SURROGATE.search(value)))
+
+    def spellings(self, value: str) -> list[str]:
+        """As the usual encoders write it. A rule for each character would cost the engine more."""
+        in_ascii = self._quoted(value, in_ascii=True)
+        upper = _ESCAPE.sub(lambda m: rf"\u{m[1].upper()}" if m[1] else m[0], in_ascii)
+        spelt = [self.write(value), in_ascii, upper]
+        return list(dict.fromkeys(spelt + [self._with_slashes_escaped(each) for each in spelt]))
 
     def characters(self, ranges: Ranges) -> list[str]:
-        special = _CONTROLS + spans("\\\\", self.closer * 2)
-        options = [one_of(plain)] if (plain := without(ranges, special)) else []
-        if not without(special, ranges):
-            escapes = [rf'"\\" {self._any_escape(ranges)}']
-        else:
-            needed = (chr(code) for low, high in special for code in range(low, high + 1))
-            escapes = [text(self._escape(char)) for char in needed if contains(ranges, char)]
-        return options + escapes
+        plain, escapes = self._plain(ranges), list(self._escapes(merged(ranges)))
+        options = [one_of(plain)] if plain else []
+        return [*options, rf'"\\" {either(escapes)}'] if escapes else options
 
     def any_text(self, grammar: Grammar) -> str:
-        plain = one_of(without(EVERYTHING, _CONTROLS + spans("\\\\", self.closer * 2)))
-        return self._until_closer(grammar, plain, self._any_escape(EVERYTHING))
-
-    def _until_closer(self, grammar: Grammar, plain: str, escape: str) -> str:
         # As a repeated rule for one character, this would cost xgrammar a pass over its whole
         # vocabulary at every token.
         rest = grammar.name()
-        escaped = rf'"\\" {grammar.define(escape)}'
-        return grammar.define(f"{text(self.closer)} | {plain} {rest} | {escaped} {rest}", rest)
+        return grammar.define(f"{text(self.closer)} | {self._one_more(grammar, rest)}", rest)
 
-    def _any_escape(self, ranges: Ranges) -> str:
-        """A character that needs no escape may have one only where all are allowed."""
-        letters = one_of(spans("\\\\", self.closer * 2, "bb", "ff", "nn", "rr", "tt"))
-        if without(EVERYTHING, ranges):
-            return f'({letters} | "u00" [01] {_HEX})'
-        return f'({letters} | "/" | {_UNICODE_ESCAPE})'
+    def _one_more(self, grammar: Grammar, rest: str) -> str:
+        escape = grammar.define(" | ".join(self._escapes_in_free_text()))
+        return rf'{one_of(self._plain(EVERYTHING))} {rest} | "\\" {escape} {rest}'
 
-    def _escape(self, value: str) -> str:
-        escaped = json.dumps(value, ensure_ascii=bool(_SURROGATE.search(value)))[1:-1]
-        if self.closer == '"':
-            return escaped
-        return escaped.replace('\\"', '"').replace(self.closer, "\\" + self.closer)
+    def _plain(self, ranges: Ranges) -> Ranges:
+        special = without(_CONTROLS, self.raw_controls) + spans("\\\\", self.closer * 2)
+        return without(ranges, special)
+
+    def _escapes(self, ranges: Ranges) -> Iterator[str]:
+        return json_escapes(ranges, JSON_LETTERS | {self.closer: self.closer})
+
+    def _escapes_in_free_text(self) -> list[str]:
+        return list(self._escapes(EVERYTHING))
+
+    def _with_slashes_escaped(self, written: str) -> str:
+        return written.replace("/", r"\/")
+
+    def _quoted(self, value: str, in_ascii: bool) -> str:
+        escaped = json.dumps(value, ensure_ascii=in_ascii)[1:-1]
+        if self.closer != '"':
+            escaped = escaped.replace('\\"', '"').replace(self.closer, "\\" + self.closer)
+        return self.opener + escaped + self.closer
 
 
 @dataclass(frozen=True)
 class PythonQuoting(JsonQuoting):
-    """Free text may also hold line breaks, and escapes that JSON lacks."""
+    raw_controls: Ranges = _CONTROLS
 
     def any_text(self, grammar: Grammar) -> str:
-        plain = one_of(without(EVERYTHING, spans("\\\\", self.closer * 2)))
-        return self._until_closer(grammar, plain, _PYTHON_ESCAPE)
+        """Two more quotes may follow the opener, and then only three in a row close the text."""
+        quote, after = text(self.closer), [grammar.name() for _ in range(3)]
+        for count, name in enumerate(after):
+            sequel = after[count + 1] if count < 2 else ""
+            grammar.define(f"{quote} {sequel} | {self._one_more(grammar, after[0])}", name)
+        return grammar.define(f"{super().any_text(grammar)} | {quote} {quote} {after[0]}")
+
+    def _escapes(self, ranges: Ranges) -> Iterator[str]:
+        return python_escapes(ranges)
+
+    def _escapes_in_free_text(self) -> list[str]:
+        return [*self._escapes(EVERYTHING), r"[0-7/\n]"]
+
+    def _with_slashes_escaped(self, written: str) -> str:
+        return written  # in Python, the backslash would stay
 
 
 @dataclass(frozen=True)
 class Syntax:
     strings: tuple[Quoting, ...]
     keys: tuple[Quoting, ...]
-    has_python_words: bool = False  # True, False and None, beside JSON's words
+    is_lenient: bool = False  # it allows True, False, None, and a comma before a closing bracket
 
     def spellings(self, value: str | float | bool | None) -> list[str]:
         if isinstance(value, str):
             return spellings(self.strings, value)
         if value is None or isinstance(value, bool):
-            return [json.dumps(value), *[repr(value)] * self.has_python_words]
+            return [json.dumps(value), *[repr(value)] * self.is_lenient]
         if isinstance(value, float) and value.is_integer():
             return [repr(value), str(int(value))]
         return [repr(value)]
@@ -130,14 +149,16 @@ class Syntax:
 
 def spellings(quotings: tuple[Quoting, ...], value: str) -> list[str]:
     able = [quoting for quoting in quotings if quoting.can_write(value)]
-    return [quoting.write(value) for quoting in able or quotings[:1]]
+    return [spelt for quoting in able or quotings[:1] for spelt in quoting.spellings(value)]
 
 
 def raw(quote: str) -> Syntax:
     quoted = Quoting(quote, quote)
-    return Syntax(strings=(quoted,), keys=(Quoting(pattern=BARE_KEY), quoted))
+    return Syntax(strings=(quoted,), keys=(Quoting(pattern=BARE_KEY), quoted), is_lenient=True)
 
 
-JSON = Syntax(strings=(JsonQuoting(),), keys=(JsonQuoting(),))
+# An answer goes to the client as it is written, whereas a call is read and written out again.
+JSON = Syntax(strings=(JsonQuoting(raw_controls=()),), keys=(JsonQuoting(raw_controls=()),))
+JSON_IN_A_CALL = Syntax(strings=(JsonQuoting(),), keys=(JsonQuoting(),), is_lenient=True)
 _EITHER_QUOTE = (PythonQuoting('"', '"'), PythonQuoting("'", "'"))
-PYTHON = Syntax(strings=_EITHER_QUOTE, keys=_EITHER_QUOTE, has_python_words=True)
+PYTHON = Syntax(strings=_EITHER_QUOTE, keys=_EITHER_QUOTE, is_lenient=True)

@@ -27,7 +27,7 @@ from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.gbnf import NOTHING, Grammar, either
 from proxy.schema.kinds import ALL_KINDS, kind_of_value
 from proxy.schema.reading import read_schema
-from proxy.schema.shape import Shape
+from proxy.schema.shape import Part, Shape
 from proxy.schema.validation import Validator
 
 # Blank space may hold two empty lines. If it were unbounded, a model could fill its reply with it.
@@ -55,8 +55,8 @@ class Compiler:
         self.blank = grammar.define(rf"[ \t]{{0,20}} {grammar.define(_NEW_LINE)}{{0,3}}")
         self.colon = f'{self.blank} ":" {self.blank}'
         self.comma = f'"," {self.blank}'
-        self._arrays = Arrays(grammar, self.blank, self.rule, self._budget)
-        self._layout = Layout(syntax.keys, self._after_key, self.comma)
+        self._arrays = Arrays(grammar, self.blank, syntax.is_lenient, self.rule, self._budget)
+        self._layout = Layout(syntax.keys, self._after_key, self.comma, None, syntax.is_lenient)
 
     def value(self, given: Any) -> str:
         """The rule for a whole value."""
@@ -137,7 +137,7 @@ class Compiler:
         found = [shape for shape in shapes if kind in shape.kinds]
         with suppress(TooComplex, RecursionError):
             members = [m for m in self.listed(document, found) if kind_of_value(m) == kind]
-            spelt_out = [shape for m in members for shape in document.shapes([_spelt_out(m)])]
+            spelt_out = [Shape((Part(_spelt_out(member)),)) for member in members]
             return [shape for shape in found if shape.members is None] + spelt_out
         return [ANYTHING]
 
@@ -160,7 +160,9 @@ class Compiler:
     def _any_members(self, document: Document, layout: Layout) -> str:
         key = either(self._strings.any_key(quoting) for quoting in layout.keys)
         member = self._grammar.define(f"{key} {layout.after_key(None, document, [ANYTHING])}")
-        return self._grammar.define(f"{member} ({layout.separator} {member})* | {NOTHING}")
+        trailing = f"({layout.separator})?" * layout.separator_may_trail
+        members = f"{member} ({layout.separator} {member})* {trailing}"
+        return self._grammar.define(f"{members} | {NOTHING}")
 
     def _after_key(self, document: Document, shapes: Shapes) -> str:
         return f"{self.colon} {self.rule(document, shapes)} {self.blank}"

@@ -39,6 +39,7 @@ class Profile:
     splits_reasoning: bool = True  # False if the client wants it left in the content
     echo: str = ""  # the end of the prompt, where the client wants it in front of the reply
 
+    is_watched: bool = False  # the engine must stream, so that the reasoning can be cut short
     engine_parses: bool | None = None  # None where only its replies can show that
     extracts_reasoning: Extraction = "no"
 
@@ -47,10 +48,21 @@ class Profile:
         return self.row.name if self.row else "none"
 
     @property
+    def may_reason(self) -> bool:
+        if not (self.row and self.row.reasoning_ending):
+            return False
+        return self.starts_in == "think" or (self.can_reason and not self.has_closed_reasoning)
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether the engine holds a grammar back until the reasoning has ended."""
+        return self.engine_parses is None and self.extracts_reasoning in ("yes", "probably")
+
+    @property
     def reasoning(self) -> Literal["open", "optional", "closed"]:
         """What a grammar finds at the first token that it governs."""
-        if self.engine_parses is None and self.extracts_reasoning in ("yes", "probably"):
-            return "closed"  # such an engine holds a grammar back until reasoning has ended
+        if self.is_held_back:
+            return "closed"
         if self.starts_in == "think":
             return "open"
         # A model that never learnt to reason could stray into the opener, and never close it.

@@ -40,6 +40,7 @@ class Settings:
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = "reasoning_content"
     route: Literal["auto", "chat", "raw"] = "auto"
     constrain: Literal["shape", "always", "strict", "forced"] = "shape"
+    rescue: bool = True
     restore_reasoning: bool = True
     prompted_tools: tuple[str, ...] = ()
     api: tuple[str, ...] = ()

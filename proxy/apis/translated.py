@@ -37,6 +37,7 @@ class Composer(Protocol):
     def end(self, outcome: Outcome) -> list[Json]: ...
     def fail(self, error: ApiError) -> list[Json]: ...
     def whole(self) -> Json: ...
+    def start_over(self) -> None: ...
 
     def more(self, text: str) -> bytes:
         """The fast path: `write`, encoded, of an event that goes on from the last one's text."""
@@ -75,8 +76,10 @@ class TranslatedWriter:
                 return self._token(event.events)
             case Update(_, said):
                 return b"".join(self._say(each.events) for each in said if each.turn is self._turn)
-            case Opened(turn):
-                self._turn = self._turn or turn
+            case Opened(turn) if self._turn is None or self._turn.index == turn.index:
+                if self._turn and not self.is_streamed:  # the engine was asked once more
+                    self._composer.start_over()
+                self._turn, self._flowing = turn, None
             case End(_, error) if error:
                 return self._fail(error)
             case Ended():

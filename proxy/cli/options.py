@@ -120,6 +120,12 @@ OPTIONS = {
             type=_choice("shape", "always", "strict", "forced"),
         ),
         _option(
+            "rescue",
+            "Go on with a turn that ends with no answer, and end reasoning that loops.  "
+            "[default: on]",
+            is_flag=True,
+        ),
+        _option(
             "restore_reasoning",
             "Put back the reasoning that a client drops from its history.  [default: on]",
             is_flag=True,

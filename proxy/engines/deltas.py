@@ -41,6 +41,12 @@ class Head(NamedTuple):
         kept = [item for item in self.headers.items() if item[0].lower() not in OF_THE_BODY]
         return self._replace(headers=CIMultiDict(kept))
 
+    def of_json(self) -> "Head":
+        """For a stream that is put together into one reply."""
+        headers = CIMultiDict(self.of_new_body().headers)
+        headers["Content-Type"] = "application/json; charset=utf-8"
+        return self._replace(headers=headers)
+
 
 class Usage(NamedTuple):
     """Counts of tokens. None is a count that this chunk does not give."""

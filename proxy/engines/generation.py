@@ -4,9 +4,11 @@ A generation is an engine's reply under way. It is iterated for its deltas, and 
 that they come by.
 """
 
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import aiohttp
 
@@ -17,8 +19,10 @@ from proxy.jsonio import Json
 from proxy.wire.errors import broke_off
 from proxy.wire.sse import EventTooLarge
 
-# A call that `tool_choice` demands; an answer in JSON; or a call that the model may choose to make.
-Purpose = Literal["forced call", "answer", "free call"]
+# A call that `tool_choice` demands or forbids; an answer in JSON; or a call by free choice.
+Purpose = Literal["forced call", "no call", "answer", "free call"]
+EVERY_PURPOSE: tuple[Purpose, ...] = get_args(Purpose)
+_TIME_TO_STOP = 5  # seconds
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,21 @@ class Generation:
             yield decoder.feed(unread(self._response)) + decoder.close()
             raise broke_off("the connection closed") from None
         yield decoder.close()
+
+    async def stop(self) -> None:
+        """Hangs up, and waits until the engine has too. By then it has freed the slot that holds
+        this reply. A request that came sooner would get another slot, and no cache."""
+        connection = self._response.connection
+        transport = connection.transport if connection else None
+        with contextlib.suppress(TimeoutError, *BROKEN_BODY):
+            if transport and not transport.is_closing() and transport.can_write_eof():
+                transport.write_eof()
+                async with asyncio.timeout(_TIME_TO_STOP):
+                    while await self._response.content.readany():
+                        pass
+        if transport:
+            transport.close()  # so that it is not used again, even if the reply ended cleanly
+        self.close()
 
     def close(self) -> None:
         """Stops the engine, if it is still going."""

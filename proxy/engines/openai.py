@@ -16,6 +16,7 @@ from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
 from proxy.jsonio import Json
 from proxy.profile import Profile
 from proxy.settings import Settings
+from proxy.wire.chat_request import streamed
 from proxy.wire.errors import ApiError
 
 
@@ -42,6 +43,7 @@ class Route:
     precomputes_grammars: ClassVar[bool] = False  # see `Grammar.is_precomputed`
     fix_for_lost_calls: ClassVar[str] = ""  # for `doctor`, where the route knows a likely cause
     gives_chat_bytes: ClassVar[bool] = True  # so that a chat client can be given them untouched
+    names_stop_word: ClassVar[bool] = False  # whether a reply says that the client's stop ended it
 
     def __init__(self, link: Link, request: Json, profile: Profile) -> None:
         self.link = link
@@ -51,13 +53,22 @@ class Route:
         self.enforces: tuple[Purpose, ...] = ()  # the constraints that this route wants from us
         self.leaves_reasoning_in_content = False  # as the request asks
 
+    @property
+    def can_be_streamed(self) -> bool:
+        """Whether a stream would hold all that this request's unstreamed reply does."""
+        return False
+
+    def budget_to_count(self, profile: Profile) -> int | None:
+        """The request's reasoning budget, where the engine cannot count it itself."""
+        return None
+
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
         response = await self.link.send(self.body(profile, constraint))
         return Generation(response, ChatDecoder(self.link.info))
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         """What is sent, in the chat API's terms."""
-        return self.request
+        return streamed(self.request) if profile.is_watched else self.request
 
 
 class Engine:
@@ -114,6 +125,14 @@ class Engine:
 
     async def route(self, request: Json, profile: Profile) -> Route:
         return Route(self.link, request, profile)
+
+    def can_go_on(self, route: Route) -> bool:
+        """Whether `route_after` works for a reply that comes by this route."""
+        return False
+
+    async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
+        """A route for the rest of a reply that has begun with `text`."""
+        raise NotImplementedError
 
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         """What `chatsieve doctor` should say of this set-up."""

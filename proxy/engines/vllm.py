@@ -12,17 +12,24 @@ import aiohttp
 from proxy.engines.chat_decoder import ChatDecoder
 from proxy.engines.client import BROKEN_BODY, Refusal, head_of
 from proxy.engines.deltas import Chunk, Delta, End
-from proxy.engines.generation import Constraint, Generation
+from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
 from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
 from proxy.engines.openai import Engine, Finding, Route
-from proxy.jsonio import Json, dumps, without
+from proxy.jsonio import Json, as_object, dumps, objects_in, without
 from proxy.profile import Profile
 from proxy.wire import sse
-from proxy.wire.chat_request import last_message, template_arguments
+from proxy.wire.chat_request import last_message, template_arguments, token_limit
 from proxy.wire.errors import ApiError, broke_off
 
 _HARMONY_FLAGS = "--enable-auto-tool-choice --tool-call-parser openai"
+_UNSTREAMED_ONLY = ("prompt_logprobs", "kv_transfer_params", "use_beam_search", "echo")
+# These went into the prompt, or mean something else to /v1/completions.
+_CHAT_ONLY = (
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs"),
+    *("reasoning_effort", "add_generation_prompt", "continue_final_message", "return_prompt_text"),
+    *("max_completion_tokens", "logprobs", "top_logprobs", *_UNSTREAMED_ONLY),
+)
 
 
 class Vllm(Engine):
@@ -70,6 +77,16 @@ class Vllm(Engine):
             return Route(self.link, request, profile)
         return _RawTextRoute(self.link, request, profile)
 
+    def can_go_on(self, route: Route) -> bool:
+        messages = objects_in(route.request.get("messages"))
+        parts = (part for message in messages for part in objects_in(message.get("content")))
+        # /v1/completions takes no media.
+        return isinstance(route, _RawTextRoute) and all("text" in part for part in parts)
+
+    async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
+        tokens = await self._prompt_tokens(request) + (await self.tokenize(text) if text else [])
+        return _CompletionRoute(self.link, request, profile, tokens)
+
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         if not _is_harmony(profile):
             return []
@@ -106,14 +123,19 @@ class _HarmonyRoute(Route):
 class _RawTextRoute(Route):
     compiles_schemas = True
     precomputes_grammars = True
+    names_stop_word = True
 
     def __init__(self, link: Link, request: Json, profile: Profile) -> None:
         super().__init__(link, request, profile)
-        self.enforces = ("forced call", "answer", "free call")
+        self.enforces = EVERY_PURPOSE
+
+    @property
+    def can_be_streamed(self) -> bool:
+        return not any(self.request.get(key) for key in _UNSTREAMED_ONLY)
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         # We leave reasoning out ourselves. If vLLM did, its text would seem never to have had any.
-        body = without(self.request, "include_reasoning")
+        body = without(super().body(profile, constraint), "include_reasoning")
         body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         if profile.start_source != "option" and profile.row and profile.row.think_close:
             body["return_prompt_text"] = True
@@ -136,6 +158,55 @@ class _RawTextRoute(Route):
             response.close()
             raise
         return Generation(response, decoder, start)
+
+
+class _CompletionRoute(_RawTextRoute):
+    """Goes on from tokens, with no template. Only a stream is asked of it."""
+
+    def __init__(self, link: Link, request: Json, profile: Profile, tokens: list[int]) -> None:
+        super().__init__(link, request, profile)
+        self._tokens = tokens
+
+    async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
+        link, request = self.link, self.request
+        body = without(self.body(profile, constraint), *_CHAT_ONLY)
+        # With a reasoning parser, vLLM holds no grammar inside reasoning, so `min_tokens` must do.
+        body |= {"prompt": self._tokens, "max_tokens": token_limit(request), "min_tokens": 1}
+        if request.get("logprobs"):
+            body["logprobs"] = request.get("top_logprobs") or 0
+        response = await link.send(body, f"{link.info.prefix}/v1/completions")
+        try:
+            start = await _first_bytes(response)
+        except BaseException:
+            response.close()
+            raise
+        return Generation(response, _CompletionDecoder(link.info), start)
+
+
+class _CompletionDecoder(ChatDecoder):
+    def _decode(self, data: bytes, event: bytes, other_lines: bytes) -> Delta:
+        delta = super()._decode(data, event, other_lines)
+        if not isinstance(delta, Chunk):
+            return delta
+        choices = [_as_chat_choice(choice.fields) for choice in delta.choices]
+        return Chunk.of(delta.envelope | {"choices": choices})
+
+
+def _as_chat_choice(fields: Json) -> Json:
+    choice = without(fields, "text") | {"delta": {"content": fields.get("text")}}
+    if given := as_object(fields.get("logprobs")):
+        columns = (given.get(key) or () for key in ("tokens", "token_logprobs", "top_logprobs"))
+        entries = [
+            _logprob(token, logprob)
+            | {"top_logprobs": [_logprob(*other) for other in as_object(top).items()]}
+            for token, logprob, top in zip(*columns, strict=False)
+        ]
+        choice["logprobs"] = {"content": entries}
+    return choice
+
+
+def _logprob(token: str, logprob: float) -> Json:
+    return {"token": token, "logprob": logprob, "bytes": list(token.encode(errors="replace"))}
 
 
 async def _first_bytes(response: aiohttp.ClientResponse) -> bytes:

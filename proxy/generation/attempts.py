@@ -6,11 +6,14 @@ A request is sent again only where that cannot cost a reply:
 - it refused our grammar, or something that the engine's own module knows how to avoid;
 - the plan was a guess, because a probe failed. Once the engine has answered it is known to be up,
   so we ask again before any text is passed on. Parsing is then never off for want of a probe.
+
+Once the reply is under way, the engine may also be asked to go on with a turn that has paused.
 """
 
 import logging
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from proxy import workers
 from proxy.engines.client import Refusal
@@ -21,8 +24,10 @@ from proxy.engines.model_info import ModelInfo
 from proxy.generation.adaptation.reasoning_memory import context_of
 from proxy.generation.planner import Plan, Planner
 from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction, with_reported_prompt
+from proxy.generation.repeats import repeats_a_call
 from proxy.generation.turn import Turn
 from proxy.jsonio import Json, dumps
+from proxy.parsing.events import Note
 from proxy.parsing.options import Options
 from proxy.profile import Profile
 from proxy.wire import chat_request as chat
@@ -30,6 +35,12 @@ from proxy.wire import chat_request as chat
 log = logging.getLogger("chatsieve")
 
 _ABOUT_A_GRAMMAR = re.compile(r"grammar|sampler|structur(al|ed).(tag|output)|ebnf", re.IGNORECASE)
+
+
+class Sequel(NamedTuple):
+    generation: Generation
+    # Tokens of the reply in its prompt. Counted only after a cut, which leaves no other count.
+    carried: int
 
 
 class Attempts:
@@ -47,6 +58,19 @@ class Attempts:
         if plan is None:
             return self._origin.is_translated
         return plan.must_parse or bool(plan.profile.row and plan.engine.can_render)
+
+    @property
+    def is_assembled(self) -> bool:
+        """Whether we ask for a stream where the client has not."""
+        return bool(self.plan and self.plan.profile.is_watched and not self._origin.wants_stream)
+
+    @property
+    def goes_on(self) -> bool:
+        return bool(self.plan and self.plan.care and self.plan.care.goes_on)
+
+    @property
+    def choice_count(self) -> int:
+        return chat.choice_count(self.plan.asked if self.plan else {})
 
     @property
     def has_large_schema(self) -> bool:
@@ -68,7 +92,38 @@ class Attempts:
         if profile.row is None and not plan.is_rewritten:
             return profile.why
         profile = with_reported_prompt(profile, chunk.prompt, plan.body)
-        return Turn(index, profile, self._options(plan, profile), origin.id_prefix)
+        return Turn(index, profile, self._options(plan, profile), origin.id_prefix, plan.care)
+
+    def second_turn(self, index: str, chunk: Chunk) -> Turn:
+        """The turn of an engine that was asked once more. It takes the first one's place."""
+        plan = self.plan
+        assert plan
+        profile = self._profile_for(plan, "" if self._origin.is_translated else chunk.model)
+        profile = with_reported_prompt(profile, chunk.prompt, plan.body)
+        return Turn(index, profile, self._options(plan, profile), self._origin.id_prefix)
+
+    @property
+    def note(self) -> Note | None:
+        """What the operator should know of the request itself."""
+        if not (self.plan and repeats_a_call(self.plan.asked)):
+            return None
+        return Note("repeat", "the same call has had the same result four times running", -1, -1)
+
+    async def go_on(self, turn: Turn) -> Sequel | None:
+        """The next part of a paused turn. None if the engine will not give one."""
+        assert self.plan
+        try:
+            if (plan := await self._planner.plan_sequel(self.plan, turn)) is None:
+                return None
+            ending = turn.reasoning_ending
+            carried = await plan.engine.tokenize(turn.written + ending) if ending else ()
+            return Sequel((await self._generate(plan))[1], len(carried))
+        except (Refusal, TimeoutError, KeyError) as error:
+            status = error.status if isinstance(error, Refusal) else "nothing valid"
+            if status == 503:  # the engine has restarted, and the client should ask again
+                raise
+            log.warning("the engine answered %s when asked to go on with a turn", status)
+            return None
 
     def learn(self, turn: Turn) -> None:
         """Keeps what a finished turn shows, for later requests."""
@@ -122,21 +177,29 @@ class Attempts:
     async def _send(self, plan: Plan) -> Generation:
         self.plan = plan
         try:
-            return await plan.route.generate(plan.profile, plan.constraint)
+            self.plan, generation = await self._generate(plan)
+            return generation
         except Refusal as refusal:
-            is_about_grammar = refusal.status != 503 and _ABOUT_A_GRAMMAR.search(refusal.message)
-            if plan.constraint and is_about_grammar:
-                log.warning(
-                    "the upstream refused our grammar for a %s, so the request is sent without it",
-                    plan.constraint.purpose,
-                )
-                changes = [*plan.changes, "the engine refused our grammar, so it is left out"]
-                return await self._send(replace(plan, constraint=None, changes=changes))
             is_ours = self._origin.is_translated
             request = plan.engine.after_refusal(plan.route.request, refusal) if is_ours else None
             if request is None:
                 raise
         return await self._send(replace(plan, route=await plan.engine.route(request, plan.profile)))
+
+    async def _generate(self, plan: Plan) -> tuple[Plan, Generation]:
+        """The plan comes back without its grammar, if the engine has refused that."""
+        try:
+            return plan, await plan.route.generate(plan.profile, plan.constraint)
+        except Refusal as refusal:
+            is_about_grammar = refusal.status != 503 and _ABOUT_A_GRAMMAR.search(refusal.message)
+            if not (plan.constraint and is_about_grammar):
+                raise
+            log.warning(
+                "the upstream refused our grammar for a %s, so the request is sent without it",
+                plan.constraint.purpose,
+            )
+        changes = [*plan.changes, "the engine refused our grammar, so it is left out"]
+        return await self._generate(replace(plan, constraint=None, changes=changes))
 
     def _options(self, plan: Plan, profile: Profile) -> Options:
         asked, dialect, settings = plan.asked, profile.row, self._planner.settings

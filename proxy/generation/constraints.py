@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from proxy import workers
 from proxy.engines.generation import Constraint, Purpose
 from proxy.engines.openai import Route
-from proxy.formats.grammar import Reasoning, ReplyGrammar
+from proxy.formats.grammar import ReplyGrammar, Start, start_after
 from proxy.jsonio import Json, dumps
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Tools
@@ -22,7 +22,6 @@ from proxy.schema.limits import WithoutLimits
 from proxy.warnings import warn_once
 from proxy.wire import chat_request as chat
 
-_OWN_GRAMMARS = ("grammar", "structured_outputs", "structural_tag")
 _CACHE_SIZE = 8 * 2**20  # characters of grammar
 _ENTRY_SIZE = 2000  # what an entry costs beside its grammar
 
@@ -31,8 +30,9 @@ class _Wanted(NamedTuple):
     """With the tools and the answer's schema, all that a grammar depends on."""
 
     row: Dialect
-    reasoning: Reasoning
+    start: Start
     purpose: Purpose
+    must_answer: bool
     one_call: bool
     leaves_schema: bool  # to the engine
     is_precomputed: bool
@@ -47,36 +47,52 @@ class Constraints:
         self._cache: LRUCache[_Key, tuple[str, str]] = LRUCache(cache_size, _size)
         self._compiling: dict[_Key, asyncio.Task[tuple[str, str]]] = {}
 
-    async def of(self, request: Json, profile: Profile, route: Route) -> Constraint | None:
-        """`request` is as the client asked: in the route's, the tools may have become text."""
-        row = profile.row
+    async def of(
+        self, request: Json, profile: Profile, route: Route, written: str | None = None
+    ) -> Constraint | None:
+        """`request` is as the client asked: in the route's, the tools may have become text.
+
+        With `written`, this is for the rest of a reply that has begun so, and has no answer yet.
+        """
+        row, settings = profile.row, route.link.settings
         if row is None:
             return None
         tools = chat.offered_tools(request) if profile.reads_calls else {}
         schema = chat.answer_schema(request)
+        must_answer = written is not None and settings.rescue
         purpose: Purpose
         if tools and chat.forced_tools(request):
             purpose, schema = "forced call", None
         elif schema is not None:
             purpose = "answer"
+        elif profile.reads_calls and not tools and chat.listed_tools(request):
+            purpose, tools = "no call", {name: {} for name in chat.listed_tools(request)}
         else:
             purpose = "free call"
-        setting = route.link.settings.constrain
-        if purpose != "forced call":
-            held = _held_tools(request, tools, setting)
-            if not held and purpose == "free call":
+        if purpose in ("answer", "free call"):
+            held = _held_tools(request, tools, settings.constrain)
+            if not (held or must_answer) and purpose == "free call":
                 return None
             tools = {name: tools[name] if name in held else {} for name in tools}
         if purpose not in route.enforces or _is_ruled_out(purpose, profile, request):
             return None
+        start = Start(profile.reasoning)
+        if written and not profile.is_held_back:
+            is_long = len(written) > workers.LONG_TEXT
+            start = await workers.call(is_long, start_after, row, profile.reasoning, written)
         leaves_schema = schema is not None and route.compiles_schemas
-        if leaves_schema and not tools and (profile.reasoning == "closed" or not row.think_close):
+        if leaves_schema and not tools and (start.reasoning == "closed" or not row.think_close):
             return None  # the answer comes at once, so the request's own response_format serves
-        one_call = chat.wants_one_call(request)
-        loose = frozenset(tools.keys() - chat.strict_tools(request) if setting == "shape" else ())
-        is_precomputed = route.precomputes_grammars
+        is_shape = settings.constrain == "shape"
         wanted = _Wanted(
-            row, profile.reasoning, purpose, one_call, leaves_schema, is_precomputed, loose
+            row,
+            start,
+            purpose,
+            must_answer,
+            chat.wants_one_call(request),
+            leaves_schema,
+            route.precomputes_grammars,
+            frozenset(tools.keys() - chat.strict_tools(request) if is_shape else ()),
         )
         grammar, before_answer = await self._grammars(wanted, tools, schema)
         return Constraint(purpose, grammar, schema if leaves_schema else None, before_answer)
@@ -113,15 +129,16 @@ def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
 
 
 def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
-    has_own_grammar = any(request.get(key) for key in _OWN_GRAMMARS)
-    if purpose == "free call":
+    has_own_grammar = chat.has_own_grammar(request)
+    if purpose in ("free call", "no call"):
         row = profile.row
         assert row
         # A grammar begins after the prefill, and cannot know of a call that has begun there.
         may_be_in_a_call = profile.prefill and (
             row.routes_by_header or any(marker in profile.prefill for marker in row.markers)
         )
-        return has_own_grammar or bool(may_be_in_a_call)
+        # llama-server refuses a grammar beside ignore_eos.
+        return has_own_grammar or bool(may_be_in_a_call or request.get("ignore_eos"))
     if has_own_grammar:
         warn_once(
             "a request has a grammar of its own, so its tool_choice and response_format "
@@ -138,10 +155,13 @@ def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, s
         name: WithoutLimits(parameters) if name in wanted.without_limits else parameters
         for name, parameters in tools.items()
     }
-    reply = ReplyGrammar(wanted.row, wanted.reasoning, wanted.is_precomputed)
+    dialect, start = wanted.row, wanted.start
+    reply = ReplyGrammar(dialect, start.reasoning, wanted.is_precomputed, start)
     if wanted.purpose == "free call":
-        return reply.free(tools, wanted.one_call), ""
+        return reply.free(tools, wanted.one_call, wanted.must_answer), ""
+    if wanted.purpose == "no call":
+        return reply.free({}, wanted.one_call, wanted.must_answer, withheld=tools), ""
     if not wanted.leaves_schema:
         return reply.forcing(tools, wanted.one_call, schema), ""
     calls = reply.forcing(tools, wanted.one_call) if tools else ""
-    return calls, ReplyGrammar(wanted.row, wanted.reasoning).up_to_content()
+    return calls, ReplyGrammar(dialect, start.reasoning, written=start).up_to_content()

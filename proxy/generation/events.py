@@ -4,6 +4,7 @@
     Opened                   a choice of the reply has begun
     Said, Said, ...          a token's text, and what it turned out to be
     Update                   a chunk with more than text, and a `Said` for each of its choices
+    Noted                    a turn was rescued, or its conversation repeats a call
     Ended                    always the last
 
 The engine's own `End` and `Other` deltas pass among these, for a chat client.
@@ -14,16 +15,25 @@ from typing import NamedTuple
 
 from proxy.engines.deltas import Chunk, End, Head, Other, Usage
 from proxy.generation.turn import Said, Turn
+from proxy.parsing.events import Note
 from proxy.wire.errors import ApiError, broke_off
 
 
 class Began(NamedTuple):
     head: Head
     is_streamed: bool  # whether the client is to get the reply piece by piece
+    is_assembled: bool = False  # the engine streams it all the same
 
 
 class Opened(NamedTuple):
     turn: Turn
+
+
+class Noted(NamedTuple):
+    """Something that the operator should know of a turn, and the client is not told."""
+
+    turn: Turn
+    note: Note
 
 
 class Update(NamedTuple):
@@ -50,7 +60,7 @@ class Ended(NamedTuple):
         return self.error or broke_off("it ended with no finish_reason")
 
 
-RunEvent = Began | Opened | Said | Update | End | Other | Untouched | Ended
+RunEvent = Began | Opened | Said | Noted | Update | End | Other | Untouched | Ended
 
 
 def said_in(events: list[RunEvent]) -> Iterator[Said]:

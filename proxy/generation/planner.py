@@ -7,9 +7,11 @@ The steps, each of which may use what the ones before it found:
 3. the request is adapted to the model: its history is mended, and its tools perhaps become text;
 4. the engine chooses a route, which may render the real prompt;
 5. the profile gains where the reply begins, and the constraint is written from it.
+
+A sequel is a second plan, by which the engine goes on from the text of a turn that has paused.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxy.engines.cache import ProbeCache
@@ -25,7 +27,9 @@ from proxy.generation import aliases
 from proxy.generation.adaptation.adapter import Adapter
 from proxy.generation.constraints import Constraints
 from proxy.generation.profiler import Profiler
-from proxy.jsonio import Json
+from proxy.generation.turn import Turn
+from proxy.generation.watch import Care
+from proxy.jsonio import Json, without
 from proxy.profile import Profile
 from proxy.settings import Settings
 from proxy.wire import chat_request as chat
@@ -40,6 +44,7 @@ class Plan:
     profile: Profile
     constraint: Constraint | None
     changes: list[str]  # to the history, in words
+    care: Care | None = None  # for a turn that has no answer yet
 
     @property
     def is_guess(self) -> bool:
@@ -106,7 +111,53 @@ class Planner:
         route = await engine.route(sent, profile)
         profile = await self.profiler.for_request(profile, engine, route)
         constraint = await self._constraints.of(asked, profile, route)
-        return Plan(engine, asked, route, profile, constraint, changes)
+        care = self._care(asked, engine, route, profile)
+        if care and care.goes_on and profile.may_reason and route.can_be_streamed:
+            profile = replace(profile, is_watched=True)
+        return Plan(engine, asked, route, profile, constraint, changes, care)
+
+    async def plan_sequel(self, plan: Plan, turn: Turn) -> Plan | None:
+        """None if the turn has used up the request's tokens."""
+        assert plan.care
+        request, ending = plan.route.request, turn.reasoning_ending
+        if (limit := chat.token_limit(request)) is not None:
+            left = limit - turn.tokens - bool(ending)
+            if left <= 0:
+                return None
+            request = chat.with_token_limit(request, left)
+        if not plan.care.goes_on:
+            return replace(plan, route=await plan.engine.route(request, plan.profile))
+        written, profile = turn.written + ending, turn.profile
+        request = without(chat.streamed(request), "n", "n_cmpl")
+        route = await plan.engine.route_after(plan.route, request, profile, written)
+        profile = replace(profile, engine_parses=route.parses)
+        if turn.is_split_by_engine:
+            profile = replace(profile, extracts_reasoning="yes")
+        constraint = await self._constraints.of(plan.asked, profile, route, written)
+        return replace(plan, route=route, profile=profile, constraint=constraint)
+
+    def _care(self, asked: Json, engine: Engine, route: Route, profile: Profile) -> Care | None:
+        prefill = chat.prefill_of(asked)
+        is_answered = prefill and prefill.content and not prefill.continues_reasoning
+        if is_answered or chat.has_own_grammar(asked):
+            return None
+        goes_on = bool(profile.row and profile.splits_reasoning and engine.can_go_on(route))
+        rescues = self.settings.rescue and (goes_on or chat.choice_count(asked) == 1)
+        budget = route.budget_to_count(profile) if goes_on else None
+        limit = chat.token_limit(asked)
+        if budget is not None and limit is not None and limit <= budget + 1:
+            budget = None  # no token would be left for the answer
+        if not rescues and budget is None:
+            return None
+        stop_tokens = asked.get("stop_token_ids")
+        return Care(
+            rescues,
+            goes_on,
+            budget,
+            has_unnamed_stops=bool(asked.get("stop")) and not route.names_stop_word,
+            stop_tokens=tuple(stop_tokens) if isinstance(stop_tokens, list) else (),
+            is_streamed=route.link.origin.wants_stream,
+        )
 
     def may_adapt(self, info: ModelInfo) -> bool:
         """Whether we know enough of this model to change a chat request for it."""

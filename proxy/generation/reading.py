@@ -39,6 +39,18 @@ class ChoiceReader:
     def calls(self) -> int:
         return self._parser.calls if self._parser else 0
 
+    @property
+    def expects_engines_parser(self) -> bool:
+        """Whether it still waits for the first text, from an engine that may take reasoning out."""
+        return self._parser is None and self._profile.extracts_reasoning not in ("no", "never")
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether the text stands in reasoning, and outside any call."""
+        if self._parser is None:
+            return self.starts_in == "think"
+        return self._parser.is_in_reasoning and not self._parser.is_in_call
+
     def see_engines_reasoning(self) -> None:
         if self._profile.extracts_reasoning != "never":
             self.extracts_reasoning, self._watches_for_closer = True, False

@@ -6,6 +6,9 @@
 
 Each choice of the reply is a `Turn`. Whether the reply is ours at all may be known only at its
 first chunk, which names the model. One that is not passes as it came.
+
+A turn that pauses has not finished. The run then holds back the reply's usage and end, and has the
+engine go on with each such turn in a further generation, which the client sees as the same reply.
 """
 
 from collections.abc import AsyncIterator
@@ -14,9 +17,11 @@ from proxy import workers
 from proxy.engines.deltas import Chunk, Delta, End, Other, Token, Usage
 from proxy.engines.generation import Generation, Summary
 from proxy.generation.attempts import Attempts
-from proxy.generation.events import Began, Ended, Opened, RunEvent, Untouched, Update
-from proxy.generation.turn import Turn
+from proxy.generation.events import Began, Ended, Noted, Opened, RunEvent, Untouched, Update
+from proxy.generation.joining import Disguise, Tally
+from proxy.generation.turn import Said, Turn
 from proxy.jsonio import Json
+from proxy.wire import sse
 from proxy.wire.errors import ApiError
 
 
@@ -25,13 +30,24 @@ class Run:
         self.attempts = attempts
         self.turns: dict[str, Turn] = {}  # by the index of their choice
         self.untouched_because = ""
-        self.usage = Usage()
-        self.timings: Json = {}
         self.progress = 0  # counts what the engine has said; its pings do not count
         self.is_long = False  # whether the last events were large enough for a worker thread
         self._generation: Generation | None = None
+        self._tally = Tally()
         self._last = Chunk.of({})  # the latest chunk that had a choice
         self._finished: list[Turn] = []  # those that have not been learnt from yet
+        self._has_paused = False  # any turn, at any time
+        self._counts: Chunk | None = None  # the chunk of usage that is held back meanwhile
+        self._counted: dict[Turn, int] = {}  # each turn's tokens before this generation
+        self._asked_again: Turn | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return self._tally.usage
+
+    @property
+    def timings(self) -> Json:
+        return self._tally.timings
 
     @property
     def has_begun(self) -> bool:
@@ -45,17 +61,40 @@ class Run:
     async def __aiter__(self) -> AsyncIterator[list[RunEvent]]:
         """Raises Refusal with the engine's own answer, or another ApiError."""
         generation = self._generation = await self.attempts.start()
-        yield [Began(generation.head, generation.is_streamed)]
-        is_all_long = self.attempts.has_large_schema
-        async for deltas in generation:
-            self.is_long = is_all_long or generation.is_long or self._holds_much()
-            events = (
-                await workers.call(True, self.read, deltas) if self.is_long else self.read(deltas)
-            )
-            while self._finished:
-                self.attempts.learn(self._finished.pop())
-            if events:
-                yield events
+        is_assembled = generation.is_streamed and self.attempts.is_assembled
+        head = generation.head.of_json() if is_assembled else generation.head
+        yield [Began(head, generation.is_streamed and not is_assembled, is_assembled)]
+        is_all_long, disguise = self.attempts.has_large_schema, None
+        while True:
+            is_cut = False
+            async for deltas in generation:
+                deltas = list(map(disguise.of, deltas)) if disguise else deltas
+                self.is_long = is_long = is_all_long or generation.is_long or self._holds_much()
+                events = (
+                    await workers.call(True, self.read, deltas) if is_long else self.read(deltas)
+                )
+                while self._finished:
+                    self.attempts.learn(self._finished.pop())
+                if events:
+                    yield events
+                if is_cut := self._has_paused and self._is_in_vain():
+                    await generation.stop()
+                    break
+            if not self._has_paused:
+                return
+            self._count_generation(is_cut)
+            for turn in [turn for turn in self.turns.values() if turn.pause]:
+                if sequel := await self.attempts.go_on(turn):
+                    generation = self._generation = sequel.generation
+                    self._tally.begin_generation(sequel.carried)
+                    note, said = turn.rescue, self._go_on(turn)
+                    disguise = Disguise(said.chunk, said.choice.index)
+                    yield [Noted(turn, note), said] if note else [said]
+                    break
+                yield [self._update([turn.give_up(self._bare_chunk())])]
+            else:
+                yield self._held_back()
+                return
 
     async def end(self, error: ApiError | None) -> list[RunEvent]:
         """The last events, which give back any text that was still held."""
@@ -80,10 +119,16 @@ class Run:
             if type(delta) is Token and not self.untouched_because:  # as nearly all are
                 if turn := self._turn(delta.like, delta.like.choices[0].index, events):
                     events.append(turn.read_token(delta))
+                    self._has_paused = self._has_paused or turn.pause is not None
             elif isinstance(delta, Chunk):
                 self._read_chunk(delta, events)
-            elif isinstance(delta, End | Other) and not self.untouched_because:
-                events += [*self._break_off(), delta] if isinstance(delta, End) else [delta]
+            elif isinstance(delta, Other) and not self.untouched_because:
+                events.append(delta)
+            elif isinstance(delta, End) and self._has_paused and not delta.error:
+                pass  # the reply is not over
+            elif isinstance(delta, End) and not self.untouched_because:
+                self._has_paused = False
+                events += [*self._break_off(), delta]
             if self.untouched_because:
                 events.append(Untouched(delta.event))
         return events
@@ -94,8 +139,12 @@ class Run:
 
     def _read_chunk(self, chunk: Chunk, events: list[RunEvent]) -> None:
         if chunk.has_counts:
-            self.usage = self.usage.updated(chunk.usage)
-            self.timings = chunk.timings or self.timings
+            self._tally.add(chunk)
+            if self._has_paused or self.attempts.is_assembled:
+                chunk = self._tally.in_all(chunk)
+            if self._has_paused and not chunk.choices:
+                self._counts = chunk
+                return
         said = []
         for position, choice in enumerate(chunk.choices):
             turn = self._turn(chunk, position if choice.is_whole else choice.index, events)
@@ -103,6 +152,7 @@ class Run:
                 return
             was_open, self._last = not turn.ending, chunk
             said.append(turn.read(chunk, choice))
+            self._has_paused = self._has_paused or turn.pause is not None
             if was_open and turn.ending:
                 self._finished.append(turn)
         if not self.untouched_because:
@@ -111,20 +161,69 @@ class Run:
     def _turn(self, chunk: Chunk, index: object, events: list[RunEvent]) -> Turn | None:
         """None if the reply is not ours."""
         key = str(index)
+        if self._asked_again:
+            self._asked_again = None
+            self.turns[key] = turn = self.attempts.second_turn(key, chunk)
+            self._counted = {turn: 0}
+            events.append(Opened(turn))
         if key not in self.turns and not self.untouched_because:
-            turn, self._last = self.attempts.new_turn(key, chunk), chunk
-            if isinstance(turn, str):
-                self.untouched_because = turn
+            new, self._last = self.attempts.new_turn(key, chunk), chunk
+            if isinstance(new, str):
+                self.untouched_because = new
             else:
-                self.turns[key] = turn
+                self.turns[key] = turn = new
                 events.append(Opened(turn))
+                if len(self.turns) == 1 and (note := self.attempts.note):
+                    events.append(Noted(turn, note))
         return self.turns.get(key)
 
+    def _is_in_vain(self) -> bool:
+        """Whether all that the engine still writes is for turns that were cut short."""
+        turns = self.turns.values()
+        is_over = all(turn.ending or turn.pause for turn in turns)
+        is_cut = any(turn.reasoning_ending and turn in self._writing for turn in turns)
+        return is_cut and is_over and len(turns) >= self.attempts.choice_count
+
+    def _count_generation(self, is_cut: bool) -> None:
+        """The engine's own count is the better one, but a generation that is cut gives none."""
+        self.close()
+        turns = self._writing
+        counted = {turn: turn.tokens - self._counted.get(turn, 0) for turn in turns}
+        reported = 0 if is_cut else self._tally.reported
+        for turn in turns if reported else ():
+            share = reported if len(turns) == 1 else min(counted[turn], reported)
+            turn.tokens += share - counted[turn]
+        self._tally.end_generation(reported or sum(counted.values()))
+
+    @property
+    def _writing(self) -> list[Turn]:
+        """The turns of this generation."""
+        return list(self._counted or self.turns.values())
+
+    def _go_on(self, turn: Turn) -> Said:
+        added = bool(turn.reasoning_ending)
+        turn.tokens += added
+        self._tally.end_generation(added)
+        said = turn.go_on(self._bare_chunk())
+        self._counted = {turn: turn.tokens}
+        if not self.attempts.goes_on:
+            self._asked_again = turn
+        return said
+
+    def _held_back(self) -> list[RunEvent]:
+        counts = [Update(self._tally.in_all(self._counts), [])] if self._counts else []
+        return [*counts, *self._break_off(), End(sse.DONE_EVENT)]
+
     def _break_off(self) -> list[RunEvent]:
-        bare = Chunk.of(self._last.bare_envelope)
-        said = [turn.break_off(bare) for turn in self.turns.values()]
+        said = [turn.break_off(self._bare_chunk()) for turn in self.turns.values()]
         said = [each for each in said if each.events]
-        return [Update(bare, said)] if said else []
+        return [self._update(said)] if said else []
+
+    def _update(self, said: list[Said]) -> Update:
+        return Update(said[0].chunk, said)
+
+    def _bare_chunk(self) -> Chunk:
+        return Chunk.of(self._last.bare_envelope)
 
     def _holds_much(self) -> bool:
         """Whether the next text may complete something large, and so set off long work."""

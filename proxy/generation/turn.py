@@ -2,22 +2,25 @@
 
 A turn has its text read by a `ChoiceReader`, and adds whatever the engine has parsed by itself. So
 those who listen get reasoning, content and calls in one shape, whoever found them.
+
+A turn that has no answer yet may pause in place of finishing (watch.py). It then says nothing until
+the run has the engine go on with it, or gives up.
 """
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from proxy.engines.deltas import Choice, Chunk, Token
 from proxy.generation.reading import ChoiceReader
+from proxy.generation.watch import Care, Pause, Watch
 from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
-from proxy.parsing.output import MISFIT, UNOFFERED
+from proxy.parsing.output import UNOFFERED
 from proxy.parsing.result import Result, assemble
-from proxy.parsing.tools import Tools
 from proxy.profile import Profile
-from proxy.schema.validation import fits
+from proxy.schema.validation import misfit_sentence
 
 # Any other finish reason means that the engine failed.
 _ENDINGS: dict[Any, Ending] = {
@@ -28,6 +31,12 @@ _ENDINGS: dict[Any, Ending] = {
     "repetition": "length",  # vLLM cut off a model that was looping
 }
 _MOST_KEPT = 2**22  # characters of a turn that is kept for later requests
+_MOST_TRIES = 3
+_RESCUES = {
+    "empty": "the model ended with no answer, so it was made to go on",
+    "loop": "the reasoning went round in a cycle, so it was ended",
+    "again": "the model ended with no answer, so it was asked once more",
+}
 
 
 @dataclass(slots=True)
@@ -43,7 +52,14 @@ class Said:
 
 
 class Turn:
-    def __init__(self, index: str, profile: Profile, options: Options, id_prefix: str = "") -> None:
+    def __init__(
+        self,
+        index: str,
+        profile: Profile,
+        options: Options,
+        id_prefix: str = "",
+        care: Care | None = None,
+    ) -> None:
         """With `id_prefix`, calls get ids of the client's API in place of the dialect's."""
         self.index = index
         self.profile = profile
@@ -53,6 +69,12 @@ class Turn:
         self.finish_reason: str | None = None  # as the engine gave it, or "tool_calls"
         self.stop_word: str | None = None
         self.last_text = ""
+        self.pause: Pause | None = None
+        self.tokens = 0  # written so far; each piece counts as one until the engine tells better
+        self.is_split_by_engine = False  # the engine has taken reasoning out of its text
+        self._watch = Watch(care, profile) if care else None
+        self._tries = 0
+        self._reading = profile  # that the reader goes by
         self._id_prefix = id_prefix
         self._engines_calls: dict[str, tuple[list[str], list[str], list[str]]] = {}
         self._size = 0
@@ -77,43 +99,143 @@ class Turn:
         reasoning, content = (text.decode(errors="surrogatepass") for text in self._texts.values())
         return Result(reasoning or None, content or None, assemble(self._call_events).calls)
 
+    @property
+    def written(self) -> str:
+        """The text that a paused turn is to go on from, as the model would have written it."""
+        assert self._watch
+        dialect, text = self.profile.row, self._watch.text.getvalue()
+        if thought := self._watch.thought.getvalue():
+            # Whether the model had closed it is not known. If so, it will close it again.
+            tags = dialect.reasoning_tags if dialect and self.profile.starts_in != "think" else None
+            return (tags[0] if tags else "") + thought
+        return text
+
     def read_token(self, token: Token) -> Said:
-        self.last_text, like = token.text, token.like
-        events = [] if self.ending else self._keep(self.reader.feed(token.text))
-        return Said(self, token.text, events, events, like, like.choices[0])
+        like = token.like
+        text, events = ("", []) if self.ending or self.pause else self._feed(token.text)
+        return Said(self, text, events, events, like, like.choices[0])
 
     def read(self, chunk: Chunk, choice: Choice) -> Said:
-        if self.ending:
-            return Said(self, "", [], [], chunk, choice)
-        thought: list[Event] = []
-        if choice.reasoning:
-            self.reader.see_engines_reasoning()
-            thought = self._keep([Text("think", choice.reasoning, -1)])
+        if self.ending or self.pause:
+            return Said(self, "", [], [], chunk, choice if self.ending else self._silent(None))
+        thought = self._engines_thought(choice.reasoning) if choice.reasoning else []
         for position, call in enumerate(choice.calls):
             self._collect(call, position)
-        self.last_text = choice.text or self.last_text
-        parsed = self._keep(self.reader.feed(choice.text)) if choice.text else []
+        text, parsed = self._feed(choice.text) if choice.text else ("", [])
         calls: list[Event] = []
+        if choice.is_whole:
+            self.tokens += len(choice.text + choice.reasoning)  # no more than that
         if finish := choice.finish or ("stop" if choice.is_whole else None):
-            self.stop_word = choice.stop_word
-            parsed += self._finish(finish)
-            calls = self._keep(self._whole_engines_calls(), are_ours=False)
-        return Said(self, choice.text, thought + parsed + calls, parsed, chunk, choice)
+            self.pause = "empty" if finish == "stop" and self._is_empty(choice) else None
+            if self.pause:
+                assert self._watch
+                self.tokens += not self._watch.stop_marker
+                choice = Choice.of(choice.fields | {"finish_reason": None})
+            else:
+                self.stop_word = choice.stop_word
+                rest, last = self._finish(finish)
+                text, parsed = text + rest, parsed + last
+                calls = self._keep(self._whole_engines_calls(), are_ours=False)
+        return Said(self, text, thought + parsed + calls, parsed, chunk, choice)
+
+    def go_on(self, chunk: Chunk) -> Said:
+        """Ends the pause, as the engine has been asked for more."""
+        watch, dialect = self._watch, self.profile.row
+        assert watch and self.pause
+        events: list[Event] = []
+        ending, self.pause = self.reasoning_ending, None
+        self._tries += 1
+        if watch.care.goes_on and dialect:
+            if watch.thought.tell() or self.reader.expects_engines_parser:
+                self._read_raw_from_now_on()
+            watch = self._watch = Watch(
+                watch.care._replace(has_unnamed_stops=False), self.profile, self.written
+            )
+            if ending:
+                events += self._keep(self.reader.feed(watch.admit(ending)))
+        return Said(self, ending, events, events, chunk, self._silent(None))
+
+    @property
+    def reasoning_ending(self) -> str:
+        """What we add to a paused turn's text."""
+        dialect = self.profile.row
+        return dialect.reasoning_ending if dialect and self.pause in ("loop", "budget") else ""
+
+    @property
+    def rescue(self) -> Note | None:
+        """What is about to be done for a paused turn. A budget is no trouble, so it has no note."""
+        assert self._watch and self.pause
+        reason = _RESCUES.get(self.pause if self._watch.care.goes_on else "again")
+        at = self._watch.text.tell()
+        return Note("rescue", reason, at, at) if reason else None
+
+    def give_up(self, chunk: Chunk) -> Said:
+        """Ends a paused turn with what it has."""
+        finish = "stop" if self.pause == "empty" else "length"
+        text, events = self._finish(finish)
+        return Said(self, text, events, events, chunk, self._silent(finish))
 
     def break_off(self, chunk: Chunk) -> Said:
         """The engine has failed: held text comes back, and no call is made of it."""
-        events = [] if self.ending else self._finish(None)
-        index = int(self.index) if self.index.isdecimal() else 0
-        choice = Choice.of({"index": index, "delta": {}, "finish_reason": None})
-        return Said(self, "", events, events, chunk, choice)
+        text, events = ("", []) if self.ending else self._finish(None)
+        return Said(self, text, events, events, chunk, self._silent(None))
 
-    def _finish(self, reason: Any) -> list[Event]:
+    def _silent(self, finish: str | None) -> Choice:
+        index = int(self.index) if self.index.isdecimal() else 0
+        return Choice.of({"index": index, "delta": {}, "finish_reason": finish})
+
+    def _feed(self, text: str) -> tuple[str, list[Event]]:
+        """The text that the parser has had, and what that turned out to be."""
+        self.last_text, watch, reader = text, self._watch, self.reader
+        self.tokens += 1
+        if watch is None:
+            return text, self._keep(reader.feed(text))
+        if watch.is_over_budget(self.tokens, reader):
+            self.pause, self.tokens = "budget", self.tokens - 1
+            return "", []
+        text = watch.admit(text)
+        events = self._keep(reader.feed(text)) if text else []
+        if verdict := watch.see(events, reader):
+            if verdict == "answer":
+                rest, more = self._end_watch()
+                return text + rest, events + more
+            self.pause = "loop" if self._tries < _MOST_TRIES else None
+        return text, events
+
+    def _engines_thought(self, text: str) -> list[Event]:
+        self.reader.see_engines_reasoning()
+        self.is_split_by_engine = True
+        events = self._keep([Text("think", text, -1)])
+        self.tokens += 1
+        if watch := self._watch:
+            watch.thought.write(text)
+            self.pause = "loop" if watch.see(events, self.reader) else None
+        return events
+
+    def _read_raw_from_now_on(self) -> None:
+        """The engine's parser does not see a generation that goes on from a text."""
+        self._reading = replace(self.profile, extracts_reasoning="never")
+        prefill = self.profile.prefill + self.written
+        self.reader = ChoiceReader(replace(self._reading, prefill=prefill), self.options)
+
+    def _is_empty(self, choice: Choice) -> bool:
+        if self._watch is None or self._engines_calls or self._tries >= _MOST_TRIES:
+            return False
+        return self._watch.is_empty(choice, self._reading, self.options)
+
+    def _end_watch(self) -> tuple[str, list[Event]]:
+        text, self._watch = self._watch.stop_marker if self._watch else "", None
+        return text, self._keep(self.reader.feed(text)) if text else []
+
+    def _finish(self, reason: Any) -> tuple[str, list[Event]]:
+        text, events = self._end_watch()
+        self.pause = None
         self.finish_reason = reason if isinstance(reason, str) else None
         self.ending = _ENDINGS.get(self.finish_reason, "error")
-        events = self._keep(self.reader.finish(self.ending))
+        events += self._keep(self.reader.finish(self.ending))
         if self.ending == "stop" and self.calls:
             self.finish_reason = "tool_calls"
-        return events
+        return text, events
 
     def _keep(self, events: list[Event], are_ours: bool = True) -> list[Event]:
         for position, event in enumerate(events):
@@ -145,21 +267,21 @@ class Turn:
         for pieces in self._engines_calls.values():
             call_id, name, arguments = map("".join, pieces)
             arguments = arguments or ("{}" if self.ending == "stop" else "")
-            if (decoded := load_object(arguments)) is None:
+            if load_object(arguments) is None:
                 events.append(Text("content", name + arguments, -1))
             else:
                 events += [CallStart(call_id, name), Arguments(arguments), CallEnd(True, 0, 0)]
-                events += self._faults_of_engines_call(name, decoded)
+                events += self._faults_of_engines_call(name, arguments)
         return events
 
-    def _faults_of_engines_call(self, name: str, arguments: Json) -> list[Event]:
+    def _faults_of_engines_call(self, name: str, arguments: str) -> list[Event]:
         """The raw text does not hold such a call, so these notes have no place in it."""
         if not self.profile.reads_calls:  # the options then leave out the request's tools
             return []
         if name not in self.options.tools:
             return [Note("unoffered", UNOFFERED, -1, -1)]
-        schema = Tools(self.options.tools).schema(name)
-        return [] if schema is None or fits(schema, arguments) else [Note("misfit", MISFIT, -1, -1)]
+        sentence = misfit_sentence(self.options.tools[name], arguments)
+        return [Note("misfit", sentence, -1, -1)] if sentence else []
 
 
 def new_id(prefix: str) -> str:

@@ -42,6 +42,8 @@ NoteKind = Literal[
     "misfit",  # a call was sent whose arguments break the tool's schema
     "unoffered",  # a call was sent to a tool that the request does not have
     "markup",  # the reply holds call markup, but the request has no tools
+    "rescue",  # the turn was empty or looped, and the engine was asked for more
+    "repeat",  # the conversation ends in the same call with the same result, again and again
 ]
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from proxy.jsonio import Json, as_object, objects_in, without
 
+_LIMIT_KEYS = ("n_predict", "max_completion_tokens", "max_tokens")
+
 
 def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
     schema = parameters or {"type": "object", "properties": {}}
@@ -164,3 +166,28 @@ def from_legacy(request: Json) -> Json:
             message = message | {"role": "tool", "tool_call_id": call_id}
         modern["messages"].append(message)
     return modern
+
+
+def token_limit(request: Json) -> int | None:
+    limit = next((request[key] for key in _LIMIT_KEYS if request.get(key) is not None), None)
+    return limit if isinstance(limit, int) and limit >= 0 else None
+
+
+def with_token_limit(request: Json, limit: int) -> Json:
+    return request | {key: limit for key in _LIMIT_KEYS if request.get(key) is not None}
+
+
+def choice_count(request: Json) -> int:
+    count = request.get("n_cmpl") or request.get("n")
+    return count if isinstance(count, int) else 1
+
+
+def streamed(request: Json) -> Json:
+    """An unstreamed reply has its usage, so a stream that stands in for one must have it too."""
+    if request.get("stream"):
+        return request
+    return request | {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def has_own_grammar(request: Json) -> bool:
+    return any(request.get(key) for key in ("grammar", "structured_outputs", "structural_tag"))

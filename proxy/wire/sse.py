@@ -6,6 +6,7 @@ from proxy.jsonio import Json, dumps
 
 MAX_EVENT = 64 * 2**20
 DONE = b"[DONE]"
+DONE_EVENT = b"data: [DONE]\n\n"
 # Stands for the part of an event that differs from one token to the next.
 SLOT = "\0slot\0"
 ENCODED_SLOT = dumps(SLOT)

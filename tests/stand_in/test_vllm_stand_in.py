@@ -99,7 +99,9 @@ def test_constraints_become_a_structural_tag(vllm, proxy):
         sent = vllm.chats[-1].json().get("structured_outputs")
         return sent and json.loads(sent["structural_tag"])["format"]
 
-    assert tag(tools=None) is tag(tool_choice="none") is tag(**JSON_MODE) is None
+    assert tag(tools=None) is tag(**JSON_MODE) is None
+    no_call = Matcher(tag(tool_choice="none")["grammar"])
+    assert (no_call.allows("Hello."), no_call.allows("<tool_call>read_file")) == (True, False)
     free, forced = (Matcher(tag(tool_choice=each)["grammar"]) for each in ("auto", "required"))
     assert (free.allows("Hello."), forced.allows("Hello.")) == (True, False)
     assert "read_file" in tag()["grammar"]

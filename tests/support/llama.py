@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from tests.support.chooser import Chooser
 from tests.support.processes import ROOT, Process, free_port, listens
 from tests.support.talker import pick as pick
 from tests.support.talker import token_id as token_id
@@ -37,7 +38,10 @@ def dictate(model, text):
 
 
 class LlamaServer(Process):
-    """With several `texts`, a request chooses one with `pick`. With none, the model babbles."""
+    """With several `texts`, a request chooses one with `pick`. With none, the model babbles.
+
+    A `Chooser` may stand in their place.
+    """
 
     def __init__(
         self,
@@ -55,7 +59,10 @@ class LlamaServer(Process):
         self.url = f"http://127.0.0.1:{self.port}"
         # Another server may have the old file mapped.
         (folder / "first.gguf").unlink(missing_ok=True)
-        write_model(folder / "first.gguf", model, texts, recurrent)
+        if isinstance(texts, Chooser):
+            texts.write(folder / "first.gguf", recurrent)
+        else:
+            write_model(folder / "first.gguf", model, texts, recurrent)
         argv = ["--port", self.port, "--threads", 1, "--seed", 1, *flags]
         argv += ["--models-dir", folder] if router else ["-m", folder / "first.gguf", "-a", "local"]
         argv += [] if parses else ["--skip-chat-parsing"]

@@ -23,7 +23,11 @@ class Rewriting:
 
     def __init__(self, dialect, options, writer, id_prefix=""):
         profile = Profile("m", dialect, starts_in=options.starts_in)
-        attempts = SimpleNamespace(new_turn=lambda at, _: Turn(at, profile, options, id_prefix))
+        attempts = SimpleNamespace(
+            note=None,
+            is_assembled=False,
+            new_turn=lambda at, _: Turn(at, profile, options, id_prefix),
+        )
         self._decoder, self._run, self._writer = ChatDecoder(ModelInfo()), Run(attempts), writer
         writer.write([Began(HEAD, True)])
 

@@ -30,7 +30,7 @@ def test_only_the_same_request_gets_the_same_grammar():
 
 
 def test_the_grammar_that_was_used_longest_ago_gives_way():
-    constraints = Constraints(cache_size=40_000)
+    constraints = Constraints(cache_size=5 * len(grammar_of(Constraints(), "a")))
     busy, idle = grammar_of(constraints, "busy"), grammar_of(constraints, "idle")
     for number in range(10):
         grammar_of(constraints, str(number))

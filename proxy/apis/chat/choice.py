@@ -34,14 +34,14 @@ class Style:
 
 
 class ChoiceWriter:
-    def __init__(self, style: Style) -> None:
+    def __init__(self, style: Style, from_events: bool = False) -> None:
         self._style = style
         self._logprobs = ContentLogprobs() if style.wants_logprobs else None
         self._indexes: dict[object, int] = {}  # ours and the engine's calls share one count
         self._open_call = 0
         # What the engine parsed by itself passes as it is, unless a call may be a custom tool's,
         # which can be turned back only once it is whole.
-        self._rewrites_all = bool(style.custom_tools)
+        self._rewrites_all = from_events or bool(style.custom_tools)
 
     @property
     def has_logprobs(self) -> bool:

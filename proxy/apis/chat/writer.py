@@ -3,6 +3,7 @@
 A reply that is not ours passes byte for byte.
 """
 
+from proxy.apis.chat.assembly import Assembly
 from proxy.apis.chat.choice import ChoiceWriter, Style
 from proxy.engines.deltas import Chunk, End, Head, Other
 from proxy.generation.events import Began, Ended, Opened, RunEvent, Untouched, Update
@@ -25,6 +26,7 @@ class ChatWriter:
         self._envelopes: dict[Turn, tuple[Chunk, str, list[bytes]]] = {}
         self._has_written = self._is_untouched = self._has_end = False
         self._unfinished_event = b""
+        self._assembly: Assembly | None = None  # of an unstreamed reply that comes in parts
 
     def write(self, events: list[RunEvent]) -> bytes:
         output = b"".join([self._write(event) for event in events])
@@ -37,13 +39,23 @@ class ChatWriter:
 
     def _write(self, event: RunEvent) -> bytes:
         match event:
-            case Said():
+            case Said() if self.is_streamed:
                 return self._token(event)
+            case Said() if self._assembly:
+                self._assembly.add_token(event)
+            case Update(chunk, said) if self.is_streamed:
+                return self._chunk(chunk, said)
             case Update(chunk, said):
-                return self._chunk(chunk, said) if self.is_streamed else self._whole(chunk, said)
+                is_all = all(each.choice.is_whole and each.turn.ending for each in said)
+                if is_all and not self._assembly:
+                    return self._whole(chunk, said)
+                self._gathering().add(chunk, said)
             case Opened(turn):
                 self._choices[turn] = ChoiceWriter(self._style)
-            case Began(head, is_streamed):
+                if self._assembly:
+                    self._assembly.open(turn)
+            case Began(head, is_streamed, is_assembled):
+                self._assembly = Assembly() if is_assembled else None
                 if self._has_written and not is_streamed:
                     raise broke_off("it was not a stream")
                 self.head, self.is_streamed = (
@@ -58,7 +70,9 @@ class ChatWriter:
                 return sse.finished(event.event)
             case Other() if self.is_streamed and event.event != sse.finished(event.event):
                 self._unfinished_event = event.event
-            case End() | Other():
+            case End(_, error) if self._assembly:
+                self.error = self.error or error
+            case End() | Other() if not self._assembly:
                 return event.event
             case Ended():
                 return self._end(event)
@@ -67,7 +81,7 @@ class ChatWriter:
     def _token(self, said: Said) -> bytes:
         """The fast path: a token's text goes into an envelope that was encoded once."""
         chunk, choice = said.chunk, self._choices[said.turn]
-        if choice.has_logprobs or chunk.has_more:
+        if (choice.has_logprobs or chunk.has_more) and said.text:
             return self._chunk(chunk, [said])
         if len(said.events) != 1 or type(text := said.events[0]) is not Text:
             return b"".join(_with_delta(said, delta) for delta in choice.deltas(said.events))
@@ -101,7 +115,23 @@ class ChatWriter:
         choices = [rewritten.get(id(fields), fields) for fields in chunk.envelope["choices"]]
         return dumps(chunk.envelope | {"choices": choices})
 
+    def _gathering(self) -> Assembly:
+        if self._assembly is None:
+            self._assembly = Assembly()
+            for turn in self._choices:
+                self._assembly.open(turn)
+        return self._assembly
+
+    def _assembled(self, assembly: Assembly) -> bytes:
+        envelope, said = assembly.whole()
+        choices = [ChoiceWriter(self._style, from_events=True).whole(each) for each in said]
+        self.head = self.head and self.head.of_new_body()
+        return dumps(envelope | {"choices": choices})
+
     def _end(self, ended: Ended) -> bytes:
+        if self._assembly:
+            self.error = self.error or ended.failure
+            return b"" if self.error else self._assembled(self._assembly)
         if self._is_untouched or not (self.is_streamed and (self.head or self._has_written)):
             self.error = ended.error
             return b""

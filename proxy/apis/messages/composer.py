@@ -96,6 +96,9 @@ class MessagesComposer:
     def whole(self) -> Json:
         return self._message | {"content": self._blocks}
 
+    def start_over(self) -> None:
+        self._blocks, self._open, self._pieces = [], None, []
+
     def _start(self, block: Json) -> list[Json]:
         events = self._stop()
         self._open, self._format = block, b""

@@ -103,6 +103,9 @@ class ResponsesComposer:
             output += form % (b"%d" % next(self._numbers), encoded)
         return output
 
+    def start_over(self) -> None:
+        self._items, self._open, self._pieces = [], None, []
+
     def keep_alive(self) -> list[Json]:
         """Codex does not count comments as signs of life."""
         return [self._state("in_progress")]

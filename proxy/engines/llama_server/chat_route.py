@@ -7,13 +7,14 @@ itself, and we add only what it lacks.
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from multidict import CIMultiDict
 
 from proxy.engines.chat_decoder import ChatDecoder
 from proxy.engines.client import Refusal
-from proxy.engines.generation import Constraint, Generation, Summary
+from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation, Summary
 from proxy.engines.link import Link
 from proxy.engines.llama_server import budget, control_tokens
 from proxy.engines.llama_server.checkpoints import Checkpoint
@@ -31,14 +32,20 @@ class ChatRoute(Route):
         super().__init__(link, request, profile)
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
         if not self.parses:
-            self.enforces = ("forced call", "answer", "free call")
+            self.enforces = EVERY_PURPOSE
         elif profile.row and not profile.row.routes_by_header and not prefill_of(request):
             # Our grammar needs `tool_choice: "none"`, under which the server returns a call as
             # text. The exception is a call in a message of its own, which it drops.
-            self.enforces = ("forced call",)
+            self.enforces = ("forced call", "no call")
+
+    @property
+    def can_be_streamed(self) -> bool:
+        request = self.request
+        has_refused_logprobs = request.get("logprobs") and request.get("tools")
+        return not (self.parses or has_refused_logprobs or request.get("verbose"))
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
-        body, row = self.request, profile.row
+        body, row = super().body(profile, constraint), profile.row
         if row is None:
             return body
         if not self.parses:
@@ -68,6 +75,21 @@ class ChatRoute(Route):
         headers = without_resuming(link) if row else None
         response = await link.send(self.body(profile, constraint), headers=headers)
         return Generation(response, ChatDecoder(link.info), reviews=reviews)
+
+
+class UnparsedChatRoute(ChatRoute):
+    """A server that parses is told to leave both the reasoning and the calls in the text.
+
+    That is nearly as good as the raw route, and here the server can count its own budget.
+    """
+
+    def __init__(self, link: Link, request: Json, profile: Profile, prompt: str) -> None:
+        super().__init__(link, request, replace(profile, engine_parses=False))
+        self.prompt = prompt
+
+    def body(self, profile: Profile, constraint: Constraint | None) -> Json:
+        body = super().body(profile, constraint) | {"reasoning_format": "none"}
+        return body | {"tool_choice": "none"} if body.get("tools") else body
 
 
 def with_grammar(body: Json, constraint: Constraint) -> Json:

@@ -9,7 +9,7 @@ reason, the usage and the timings. A client cannot tell the result from the chat
 import secrets
 import string
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -17,6 +17,7 @@ from proxy.engines.deltas import Chunk, Delta, End, Other, Token
 from proxy.engines.model_info import ModelInfo
 from proxy.jsonio import Json, as_object, load_object, loads, objects_in
 from proxy.wire import sse
+from proxy.wire.chat_request import choice_count
 from proxy.wire.errors import from_upstream
 
 # All that we read of the last event. Without this list, it would hold the whole prompt.
@@ -28,23 +29,15 @@ _BEYOND_TEXT = frozenset(("timings", "prompt_progress", "completion_probabilitie
 _ID_ALPHABET = string.ascii_letters + string.digits
 
 
-class Handover(NamedTuple):
-    """Work on the prompt that was done outside this completion's prompt, and is counted back in."""
-
-    head_start: Json  # the timings of a request that processed the start of the prompt
-    opener: str  # the end of the prompt, which the model was made to write instead
-    opener_tokens: int
-
-
 class CompletionDecoder:
-    def __init__(self, info: ModelInfo, request: Json, handover: Handover) -> None:
+    def __init__(self, info: ModelInfo, request: Json, head_start: Json) -> None:
+        """`head_start` is the timings of a request that processed the start of the prompt."""
         self._events = sse.EventReader()
-        self._handover = handover
+        self._head_start = head_start
         self._sends_usage = bool(as_object(request.get("stream_options")).get("include_usage"))
         stops = request.get("stop")
         self._clients_stops = stops if isinstance(stops, list) else [stops]
-        choices = request.get("n_cmpl") or request.get("n")
-        self._unfinished = choices if isinstance(choices, int) else 1
+        self._unfinished = choice_count(request)
         self._envelope = {
             "created": int(time.time()),
             "id": "chatcmpl-" + "".join(_ID_ALPHABET[b % 62] for b in secrets.token_bytes(32)),
@@ -52,7 +45,6 @@ class CompletionDecoder:
             "system_fingerprint": info.build,
             "object": "chat.completion.chunk",
         }
-        self._opener_left: dict[Any, str] = {}  # for each choice
         self._plain: dict[Any, Chunk] = {}  # for each choice that has begun, a chunk of only text
 
     @property
@@ -79,11 +71,11 @@ class CompletionDecoder:
             return Other(body)
         choices = []
         for result in results:
-            text = str(result.get("content") or "").removeprefix(self._handover.opener)
+            text = str(result.get("content") or "")
             choice = self._choice(result, self._finish(result))
             choice["message"] = {"role": "assistant", "content": text}
             if entries := objects_in(result.get("completion_probabilities")):
-                choice["logprobs"] = {"content": entries[self._handover.opener_tokens :]}
+                choice["logprobs"] = {"content": entries}
             choices.append(choice)
         totals = {"usage": self._usage(results), "timings": self._timings(results[0])}
         chunk = self._chunk(choices, object="chat.completion", **totals)
@@ -117,10 +109,6 @@ class CompletionDecoder:
         role = self._choice(result, None, delta={"role": "assistant", "content": None})
         if "prompt_progress" in result:
             return [self._chunk([role], **extras, prompt_progress=result["prompt_progress"])]
-        if left := self._opener_left.get(index, self._handover.opener):
-            self._opener_left[index], text = left[len(text) :], text[len(left) :]
-            if not text:
-                return []
         deltas: list[Delta] = []
         if index not in self._plain:
             self._plain[index] = self._chunk([self._choice(result, None, delta={"content": " "})])
@@ -142,7 +130,7 @@ class CompletionDecoder:
         if self._sends_usage:
             closing.append(self._chunk([], usage=self._usage([result]), **timings))
         self._unfinished -= 1
-        done = [] if self._unfinished else [End(b"data: " + sse.DONE + b"\n\n")]
+        done = [] if self._unfinished else [End(sse.DONE_EVENT)]
         return [*deltas, *closing, *done]
 
     def _chunk(self, choices: list[Json], **fields: Any) -> Chunk:
@@ -160,9 +148,8 @@ class CompletionDecoder:
         return str(word) if word and word in self._clients_stops else None
 
     def _usage(self, results: list[Json]) -> Json:
-        moved = self._handover.opener_tokens
-        prompt = _number(results[0], "tokens_evaluated") + moved
-        written = sum(max(_number(result, "tokens_predicted") - moved, 0) for result in results)
+        prompt = _number(results[0], "tokens_evaluated")
+        written = sum(_number(result, "tokens_predicted") for result in results)
         return {
             "completion_tokens": written,
             "prompt_tokens": prompt,
@@ -172,15 +159,13 @@ class CompletionDecoder:
 
     def _timings(self, result: Json) -> Json:
         timings = dict(as_object(result.get("timings")))
-        head_start, _, moved = self._handover
-        if not (timings and (head_start or moved)):
+        head_start = self._head_start
+        if not (timings and head_start):
             return timings
         cached = _number(timings, "cache_n")
-        if head_start:
-            timings["cache_n"] = min(cached, _number(head_start, "cache_n"))
-        timings["prompt_n"] = _number(timings, "prompt_n") + cached - timings["cache_n"] + moved
+        timings["cache_n"] = min(cached, _number(head_start, "cache_n"))
+        timings["prompt_n"] = _number(timings, "prompt_n") + cached - timings["cache_n"]
         timings["prompt_ms"] = _number(timings, "prompt_ms") + _number(head_start, "prompt_ms")
-        timings["predicted_n"] = max(_number(timings, "predicted_n") - moved, 0)
         if timings["prompt_n"] and timings["prompt_ms"]:
             timings["prompt_per_token_ms"] = timings["prompt_ms"] / timings["prompt_n"]
             timings["prompt_per_second"] = 1000 / timings["prompt_per_token_ms"]

@@ -100,6 +100,12 @@ class LlamaServer(Engine):
             return route
         return ChatRoute(self.link, request, profile)
 
+    def can_go_on(self, route: Route) -> bool:
+        return self.link.settings.route != "chat" and raw_route.serves(self.link, route.request)
+
+    async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
+        return await raw_route.route_after(route, request, profile, text)
+
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         if route.name == "raw":
             found = [Finding("route", "raw: /apply-template, then /completion")]

@@ -8,19 +8,24 @@ reasoning budget, and having control tokens printed. `completion_decoder.py` doe
 import re
 
 from proxy.engines.client import Refusal
-from proxy.engines.generation import Constraint, Generation
+from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
 from proxy.engines.llama_server import budget, control_tokens
-from proxy.engines.llama_server.chat_route import with_grammar, with_text_stops, without_resuming
+from proxy.engines.llama_server.chat_route import (
+    UnparsedChatRoute,
+    with_grammar,
+    with_text_stops,
+    without_resuming,
+)
 from proxy.engines.llama_server.checkpoints import Checkpoint
-from proxy.engines.llama_server.completion_decoder import FIELDS, CompletionDecoder, Handover
+from proxy.engines.llama_server.completion_decoder import FIELDS, CompletionDecoder
 from proxy.engines.llama_server.prompt import drops_prefill, render, render_with_prefill
 from proxy.engines.openai import Route
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.profile import Profile
-from proxy.wire.chat_request import answer_schema, forced_tools, prefill_of
+from proxy.wire.chat_request import answer_schema, forced_tools, has_own_grammar, prefill_of
 
-_CHAT_PATH = re.compile(r"(?:/v1)?/chat/completions(?P<query>\?.*)?")
+_CHAT_PATH = re.compile(r"(?:/v1)?/chat/completions(?:\?.*)?")
 _ADDRESS = ("http", "file://")  # as the server itself tells an address from data
 _MEDIA_KEYS = {
     "image_url": "url",
@@ -37,10 +42,9 @@ _CHAT_ONLY = (
 )
 
 
-async def open_route(link: Link, request: Json, profile: Profile) -> "RawRoute | None":
+async def open_route(link: Link, request: Json, profile: Profile) -> Route | None:
     """None leaves the request to the chat route, which then also gives any error."""
-    path, media = _CHAT_PATH.fullmatch(link.origin.target), _media(request)
-    if not path or any(item.startswith(_ADDRESS) for item in media):
+    if not serves(link, request):
         return None
     if profile.engine_parses and _needs_servers_parser(request, profile):
         return None
@@ -52,39 +56,63 @@ async def open_route(link: Link, request: Json, profile: Profile) -> "RawRoute |
         return None
     except (KeyError, TimeoutError):
         return None
-    target = f"{link.info.prefix}/completion{path['query'] or ''}"
-    return RawRoute(link, request, profile, prompt, media, target)
+    if profile.row and profile.row.region_after(prompt) == "think":
+        if budget.requested(request) is not None:
+            # We count only reasoning that we read as such, and can end in spite of a grammar.
+            if has_own_grammar(request) or request.get("reasoning_format") == "none":
+                return None
+        elif await budget.server_has_budget(link):
+            is_plain = not profile.engine_parses or request.get("reasoning_format") == "none"
+            return None if is_plain else UnparsedChatRoute(link, request, profile, prompt)
+    return RawRoute(link, request, profile, prompt)
+
+
+def serves(link: Link, request: Json) -> bool:
+    is_fetched = any(item.startswith(_ADDRESS) for item in _media(request))
+    return bool(_CHAT_PATH.fullmatch(link.origin.target)) and not is_fetched
+
+
+async def route_after(route: Route, request: Json, profile: Profile, text: str) -> Route:
+    link = route.link
+    prompt = route.prompt or await _prompt(link, request, profile)
+    return RawRoute(link, request, profile, prompt + text, is_sequel=True)
 
 
 class RawRoute(Route):
     name = "raw"
     gives_chat_bytes = False
+    names_stop_word = True
 
     def __init__(
-        self,
-        link: Link,
-        request: Json,
-        profile: Profile,
-        prompt: str,
-        media: list[str],
-        target: str,
+        self, link: Link, request: Json, profile: Profile, prompt: str, is_sequel: bool = False
     ) -> None:
         super().__init__(link, request, profile)
         self.parses = False
         self.prompt: str = prompt
-        self.enforces = ("forced call", "answer", "free call")
+        self.enforces = EVERY_PURPOSE
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
-        self._media = media
-        self._target = target
+        self._is_sequel = is_sequel
+        self._media = _media(request)
+        query = link.origin.target.partition("?")[2]
+        self._target = f"{link.info.prefix}/completion{query and '?'}{query}"
+
+    @property
+    def can_be_streamed(self) -> bool:
+        return True
+
+    def budget_to_count(self, profile: Profile) -> int | None:
+        tokens = budget.requested(self.request) if profile.starts_in == "think" else None
+        return tokens if isinstance(tokens, int) and tokens >= 0 else None
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
-        body = budget.with_tags(self.request, profile)
+        body = budget.with_tags(super().body(profile, constraint), profile)
         body = with_text_stops(body, profile.row) if profile.row else body
         return with_grammar(body, constraint) if constraint else body
 
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
         link, request = self.link, self.request
-        body = without(self.body(profile, constraint), *_CHAT_ONLY)
+        chat_body = self.body(profile, constraint)
+        body = without(chat_body, *_CHAT_ONLY)
         if profile.prefill:
             body.pop("json_schema", None)  # it would begin anew, after the prefill
         body |= {"prompt": self.prompt, "response_fields": FIELDS}
@@ -95,17 +123,13 @@ class RawRoute(Route):
             body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count
         if profile.row:
             body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
-        opener = await budget.opener_to_repeat(link, request, profile, self.prompt)
-        if opener:
-            body = opener.written_by_model(body)
         if self._media:
             body["prompt"] = {"prompt_string": body["prompt"], "multimodal_data": self._media}
 
         checkpoint = Checkpoint(link, request)
-        is_worth_it = checkpoint.is_needed and not self._media
+        is_worth_it = checkpoint.is_needed and not (self._media or self._is_sequel)
         head_start = await checkpoint.make(request, self.prompt) if is_worth_it else {}
-        handover = Handover(head_start, opener.text if opener else "", opener.size if opener else 0)
-        decoder = CompletionDecoder(link.info, request, handover)
+        decoder = CompletionDecoder(link.info, chat_body, head_start)
         response = await link.send(body, self._target, without_resuming(link))
         return Generation(response, decoder, reviews=[checkpoint.review])
 

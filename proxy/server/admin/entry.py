@@ -57,8 +57,8 @@ class Entry:
         return self._exchange is None
 
     @property
-    def has_turn(self) -> bool:
-        return self._turn is not None
+    def turn(self) -> Turn | None:
+        return self._turn
 
     def follow(self, turn: Turn) -> None:
         self._turn = turn

@@ -13,7 +13,7 @@ from itertools import count, islice
 
 from aiohttp import web
 
-from proxy.generation.events import Opened, RunEvent, said_in
+from proxy.generation.events import Noted, Opened, RunEvent, said_in
 from proxy.generation.turn import Turn
 from proxy.jsonio import Json
 from proxy.server.admin.cases import Case
@@ -86,12 +86,14 @@ class Inspector(Observer):
         with self._lock:
             for turn in (event.turn for event in events if isinstance(event, Opened)):
                 entry = self._of_exchange[exchange][0]
-                if entry.has_turn:
+                if entry.turn:
                     entry = self._add(exchange, entry.delivery)
                 entry.follow(turn)
                 self._of_turn[turn] = entry
             for said in said_in(events):
                 self._of_turn[said.turn].saw(said.text, said.events)
+            for turn, note in (event for event in events if isinstance(event, Noted)):
+                self._of_turn[turn].saw("", [note])
 
     def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
         with self._lock:
@@ -101,12 +103,12 @@ class Inspector(Observer):
 
     def ended(self, exchange: Exchange) -> None:
         with self._lock:
-            for turn in exchange.turns:
-                self._of_turn.pop(turn, None)
             entries = self._of_exchange.pop(exchange)
             entries[0].delivery.close()
             for entry in entries:
                 del self._under_way[entry.number]
+                if entry.turn:
+                    del self._of_turn[entry.turn]
                 entry.end()
                 self._keep(entry)
 

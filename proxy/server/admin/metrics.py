@@ -4,8 +4,9 @@ import time
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from proxy.generation.events import RunEvent, said_in
+from proxy.generation.events import Noted, RunEvent, said_in
 from proxy.parsing.events import CallEnd, Note
+from proxy.parsing.output import MISFIT
 from proxy.server.exchange import Exchange, Observer
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -27,6 +28,8 @@ class Metrics(Observer):
             "rejected": counter("rejected_calls", "Call markup that was no call.", "dialect"),
             "misfit": counter("misfit_calls", "Calls that break their tool's schema.", "dialect"),
             "unoffered": counter("unoffered_calls", "Calls to a tool not offered.", "dialect"),
+            "rescue": counter("rescues", "Empty or looping turns that went on.", "dialect"),
+            "repeat": counter("repeated_calls", "Requests that end in a repeated call.", "dialect"),
         }
         self._reasons = counter("notes", "The parser's notes.", "dialect", "kind", "reason")
         self._active: set[Exchange] = set()
@@ -53,9 +56,16 @@ class Metrics(Observer):
                 if isinstance(event, CallEnd) and event.complete:
                     self._calls.labels(dialect).inc()
                 elif isinstance(event, Note):
-                    self._reasons.labels(dialect, event.kind, event.reason).inc()
-                    if event.kind in self._notes:
-                        self._notes[event.kind].labels(dialect).inc()
+                    self._count(dialect, event)
+        for turn, note in (event for event in events if isinstance(event, Noted)):
+            self._count(turn.profile.dialect, note)
+
+    def _count(self, dialect: str, note: Note) -> None:
+        # A misfit's own sentence holds words of the client's schema.
+        reason = MISFIT if note.kind == "misfit" else note.reason
+        self._reasons.labels(dialect, note.kind, reason).inc()
+        if note.kind in self._notes:
+            self._notes[note.kind].labels(dialect).inc()
 
     def ended(self, exchange: Exchange) -> None:
         self._active.discard(exchange)

@@ -3,7 +3,7 @@ BIN := .venv/bin
 LATEST := .tools/latest
 
 .PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents \
-  test-llama-swap
+  test-pythons test-llama-swap
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -42,6 +42,20 @@ test-agents: .venv/installed-dev .tools/agents/installed
 
 test-llama-swap: .venv/installed-dev
 	$(BIN)/pytest -q -m llama_swap $(ARGS)
+
+# Patterns are read by Python's private parser, which any release may change.
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
+test-pythons: $(PYTHONS:%=.tools/python-%/installed)
+	for version in $(PYTHONS); do \
+	  .tools/python-$$version/bin/python -m pytest -q --noconftest $(ARGS) \
+	    tests/unit/test_schema_compiler.py tests/unit/test_schema_reading.py \
+	    tests/unit/test_schema_traps.py || exit 1; \
+	done
+
+.tools/python-%/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check orjson referencing pytest
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

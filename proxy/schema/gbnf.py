@@ -1,8 +1,7 @@
 """Writing GBNF, which llama-server and vLLM's xgrammar both read. All text goes in escaped."""
 
 from collections.abc import Iterable, Mapping
-from itertools import count, groupby
-from os.path import commonprefix
+from itertools import count, groupby, takewhile
 
 from proxy.schema.characters import Ranges, complement
 
@@ -101,7 +100,8 @@ class Grammar:
             if not first or len(group) == 1:
                 options += [f"{text(head)} {tail}".strip() for head, tail in group]
                 continue
-            shared = commonprefix([head for head, _ in group])  # noqa: RUF071 (no paths)
+            pairs = zip(group[0][0], group[-1][0], strict=False)  # the group is sorted
+            shared = "".join(char for char, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
             rest = [(head[len(shared) :], tail) for head, tail in group]
             options.append(f"{text(shared)} {self.choice(rest, depth + 1)}")
         return self.define(" | ".join(options))

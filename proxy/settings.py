@@ -42,6 +42,10 @@ class Settings:
     constrain: Literal["shape", "always", "strict", "forced"] = "shape"
     rescue: bool = True
     restore_reasoning: bool = True
+    show_schema: bool = True
+    preload: bool = True
+    save_prompts: int = 0
+    append_only: bool = False
     prompted_tools: tuple[str, ...] = ()
     api: tuple[str, ...] = ()
     admin_port: int | None = None

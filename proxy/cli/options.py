@@ -131,6 +131,25 @@ OPTIONS = {
             is_flag=True,
         ),
         _option(
+            "show_schema", "Show the model its JSON answer's schema.  [default: on]", is_flag=True
+        ),
+        _option(
+            "preload",
+            "Have the next prompt processed during a pause.  [default: on]",
+            is_flag=True,
+        ),
+        _option(
+            "save_prompts",
+            "Keep this many prompts for each model in llama-server's --slot-save-path.",
+            type=click.IntRange(0, 1000),
+            metavar="N",
+        ),
+        _option(
+            "append_only",
+            "Never rewrite a prompt: keep all reasoning, and describe a tool where it is loaded.",
+            is_flag=True,
+        ),
+        _option(
             "prompted_tools",
             "Describe tools in the prompt for models whose name holds this; repeatable.",
             multiple=True,

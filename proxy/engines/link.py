@@ -1,10 +1,12 @@
 """One request's way to its engine: the client's key and headers, and the shared probe results."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import aiohttp
 from multidict import CIMultiDict
@@ -13,7 +15,7 @@ from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import Client, Refusal, head_of, read_reply
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.model_queue import Ticket
-from proxy.jsonio import Json, dumps
+from proxy.jsonio import Json, dumps, loads
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
 
@@ -88,6 +90,20 @@ class Link:
         if answer.status != 200:
             raise Refusal(answer.status, dumps(answer.body))
         return answer.body
+
+    async def get(self, path: str, seconds: float) -> Any:
+        """As `post`, for a GET. llama.cpp's router is told not to load the model for it."""
+        info, model = self.info, quote(self.info.model, safe="", errors="replace")
+        query = f"?model={model}&autoload=false" if info.router == "llama-server" else ""
+        async with asyncio.timeout(seconds):
+            response = await self.client.send(
+                "GET", info.prefix + path + query, self.origin.credentials, None, decompress=True
+            )
+            with contextlib.closing(response):
+                body = await read_reply(response)
+        if response.status != 200:
+            raise Refusal(response.status, body)
+        return loads(body)
 
     async def learn(
         self, topic: str, probe: Callable[[], Awaitable[T]], about: Hashable = None

@@ -31,6 +31,7 @@ class ModelInfo:
     build: str = ""
     sees_images: bool = True
     is_asleep: bool = False
+    slots: int = 0  # how many requests it serves at once, if it tells
 
     identity: str = ""  # changes when the model does
     run: str = ""  # changes when the engine is seen to restart, perhaps with other flags

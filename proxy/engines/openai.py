@@ -13,6 +13,7 @@ from proxy.engines.client import Client
 from proxy.engines.generation import Constraint, Generation, Purpose
 from proxy.engines.link import Link
 from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
+from proxy.engines.prompt_cache import Outline, PromptCache
 from proxy.jsonio import Json
 from proxy.profile import Profile
 from proxy.settings import Settings
@@ -52,6 +53,9 @@ class Route:
         self.prompt: str | None = None  # the real one, if it is known before sending
         self.enforces: tuple[Purpose, ...] = ()  # the constraints that this route wants from us
         self.leaves_reasoning_in_content = False  # as the request asks
+        self.resumes_answers = False  # whether a JSON answer can be held from after a prefill
+        self.needs_checkpoints = False  # the engine cannot see where the messages begin
+        self.head_start: Json = {}  # the timings of any work on the prompt that was sent ahead
 
     @property
     def can_be_streamed(self) -> bool:
@@ -133,6 +137,9 @@ class Engine:
     async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
         """A route for the rest of a reply that has begun with `text`."""
         raise NotImplementedError
+
+    def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
+        return PromptCache(self.link, request, outline)
 
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         """What `chatsieve doctor` should say of this set-up."""

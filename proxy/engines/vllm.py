@@ -16,6 +16,7 @@ from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
 from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
 from proxy.engines.openai import Engine, Finding, Route
+from proxy.engines.prompt_cache import Outline, PromptCache
 from proxy.jsonio import Json, as_object, dumps, objects_in, without
 from proxy.profile import Profile
 from proxy.wire import sse
@@ -87,6 +88,9 @@ class Vllm(Engine):
         tokens = await self._prompt_tokens(request) + (await self.tokenize(text) if text else [])
         return _CompletionRoute(self.link, request, profile, tokens)
 
+    def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
+        return _VllmCache(self.link, request, outline)
+
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
         if not _is_harmony(profile):
             return []
@@ -109,6 +113,20 @@ class Vllm(Engine):
             for message in request["messages"]
         ]
         return list((await self.link.post("/tokenize", body))["tokens"])
+
+
+class _VllmCache(PromptCache):
+    """vLLM caches every prefix by itself, and stops a request as soon as it is dropped."""
+
+    can_preload = True
+
+    async def tokens_of(self, prompt: str) -> list[int]:
+        return await Vllm(self.link).tokenize(prompt)
+
+    async def preload(self, tokens: list[int]) -> bool:
+        salt = {key: self.request[key] for key in ("cache_salt",) if key in self.request}
+        await self.link.post("/v1/completions", {"prompt": tokens, "max_tokens": 1} | salt)
+        return True
 
 
 def _is_harmony(profile: Profile) -> bool:

@@ -17,15 +17,15 @@ from typing import NamedTuple
 
 from proxy import workers
 from proxy.engines.client import Refusal
-from proxy.engines.deltas import Chunk
+from proxy.engines.deltas import Chunk, Usage
 from proxy.engines.generation import Generation
 from proxy.engines.link import Origin
 from proxy.engines.model_info import ModelInfo
-from proxy.generation.adaptation.reasoning_memory import context_of
 from proxy.generation.planner import Plan, Planner
 from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction, with_reported_prompt
 from proxy.generation.repeats import repeats_a_call
 from proxy.generation.turn import Turn
+from proxy.generation.visit import Visit
 from proxy.jsonio import Json, dumps
 from proxy.parsing.events import Note
 from proxy.parsing.options import Options
@@ -46,6 +46,7 @@ class Sequel(NamedTuple):
 class Attempts:
     def __init__(self, planner: Planner, request: Json, info: ModelInfo, origin: Origin) -> None:
         self.plan: Plan | None = None  # of the latest attempt
+        self.visit: Visit | None = None
         self._planner = planner
         self._request = request
         self._first_info: ModelInfo | None = info
@@ -130,14 +131,17 @@ class Attempts:
         assert self.plan
         if (extracts := turn.reader.extracts_reasoning) is not None:
             self.plan.engine.link.remember(EXTRACTS_REASONING, extracts, turn.profile.model)
-        memory, result = self._planner.adapter.memory, turn.result
-        if memory and result and result.reasoning and result.calls:
-            context = context_of(chat.last_message(self.plan.asked))
-            memory.remember(self._origin.credentials, context, result.calls[0], result.reasoning)
+        if self.visit and (result := turn.result):
+            self._planner.adapter.learn(self.visit.conversation, result)
 
     async def _attempt(self) -> Generation:
         # Planned anew each time, as an engine that was down could answer no probe.
-        plan = await self._plan()
+        plan = self.plan = await self._plan()
+        if self.visit:  # of an attempt that the engine never took
+            self.visit.end(Usage(), {}, [])
+        self.visit = Visit(self._planner, plan, plan.conversation) if plan.conversation else None
+        if self.visit:
+            await self.visit.begin()
         try:
             generation = await self._send(plan)
         except Refusal as refusal:

@@ -74,7 +74,7 @@ class Constraints:
             if not (held or must_answer) and purpose == "free call":
                 return None
             tools = {name: tools[name] if name in held else {} for name in tools}
-        if purpose not in route.enforces or _is_ruled_out(purpose, profile, request):
+        if purpose not in route.enforces or _is_ruled_out(purpose, profile, request, route):
             return None
         start = Start(profile.reasoning)
         if written and not profile.is_held_back:
@@ -128,7 +128,7 @@ def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
     return chat.strict_tools(request) & tools.keys() if setting == "strict" else set()
 
 
-def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
+def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json, route: Route) -> bool:
     has_own_grammar = chat.has_own_grammar(request)
     if purpose in ("free call", "no call"):
         row = profile.row
@@ -144,9 +144,11 @@ def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
             "a request has a grammar of its own, so its tool_choice and response_format "
             "are not enforced"
         )
-    elif profile.prefill:
+        return True
+    if profile.prefill and not (purpose == "answer" and route.resumes_answers):
         warn_once("after a prefill, tool_choice and response_format are not enforced")
-    return has_own_grammar or bool(profile.prefill)
+        return True
+    return False
 
 
 def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, str]:

@@ -25,7 +25,9 @@ from proxy.engines.openai import Engine, Route
 from proxy.formats.table import Table
 from proxy.generation import aliases
 from proxy.generation.adaptation.adapter import Adapter
+from proxy.generation.adaptation.memory import Conversation
 from proxy.generation.constraints import Constraints
+from proxy.generation.pause import Pause
 from proxy.generation.profiler import Profiler
 from proxy.generation.turn import Turn
 from proxy.generation.watch import Care
@@ -45,6 +47,7 @@ class Plan:
     constraint: Constraint | None
     changes: list[str]  # to the history, in words
     care: Care | None = None  # for a turn that has no answer yet
+    conversation: Conversation | None = None  # unless we know too little to change the request
 
     @property
     def is_guess(self) -> bool:
@@ -83,6 +86,7 @@ class Planner:
         self.client = client
         self.profiler = Profiler(settings, table)
         self.adapter = Adapter(settings)
+        self.pause = Pause()
         self._discovery = Discovery(settings, client)
         self._constraints = Constraints()
         self._probe_results: ProbeCache[Learnt] = ProbeCache()
@@ -105,16 +109,22 @@ class Planner:
         profile = await self.profiler.profile(engine)
         asked = sent = aliases.resolve(request, self.settings.aliases)
         changes: list[str] = []
+        conversation = None
         if self.may_adapt(info) or origin.is_translated:
             asked = chat.from_legacy(asked) if profile.row else asked
-            sent, changes = await self.adapter.adapt(asked, profile, engine)
+            asked, sent, changes, conversation = await self.adapter.adapt(asked, profile, engine)
         route = await engine.route(sent, profile)
+        has_unlisted = conversation and conversation.listed_tools is not conversation.tools
+        if conversation and has_unlisted and "free call" not in route.enforces:
+            # An engine that holds calls to the list by itself must find every tool there.
+            conversation.listed_tools = conversation.tools
+            route = await engine.route(sent | {"tools": conversation.tools}, profile)
         profile = await self.profiler.for_request(profile, engine, route)
         constraint = await self._constraints.of(asked, profile, route)
         care = self._care(asked, engine, route, profile)
         if care and care.goes_on and profile.may_reason and route.can_be_streamed:
             profile = replace(profile, is_watched=True)
-        return Plan(engine, asked, route, profile, constraint, changes, care)
+        return Plan(engine, asked, route, profile, constraint, changes, care, conversation)
 
     async def plan_sequel(self, plan: Plan, turn: Turn) -> Plan | None:
         """None if the turn has used up the request's tokens."""
@@ -171,7 +181,7 @@ class Planner:
             return None
         profile = await self.profiler.profile(engine)
         asked = aliases.resolve(request, self.settings.aliases)
-        sent, _ = await self.adapter.adapt(asked, profile, engine)
+        sent = (await self.adapter.adapt(asked, profile, engine)).sent
         try:
             return await engine.count_tokens(sent)
         except (TimeoutError, KeyError, TypeError):

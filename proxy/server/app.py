@@ -42,7 +42,9 @@ class Proxy:
         self.client = Client(settings)
         self._settings = settings
         self._engine = named_engine(settings)
-        self._flow = Flow(Planner(settings, table, self.client), observers)
+        planner = Planner(settings, table, self.client)
+        self._flow = Flow(planner, observers)
+        self._pause = planner.pause
         self._observers = observers
         self._most_requests = most_requests
         self._cors = Cors(settings.cors_origin)
@@ -55,6 +57,7 @@ class Proxy:
 
     def stop_after(self, seconds: float) -> None:
         """Replies that are not done by then end in an error. What is only relayed is cut off."""
+        self._pause.close()
         loop = asyncio.get_running_loop()
         error = ApiError(503, "the proxy is shutting down", "shutting_down")
         loop.call_later(seconds, self._flow.interrupt, error)
@@ -72,7 +75,9 @@ class Proxy:
                 api = _api_of(request, other)
                 with Exchange(api, self._observers) if api else contextlib.nullcontext():
                     raise out_of_descriptors()
-            return await self._route(request, other)
+            is_work = request.method == "POST"
+            with self._pause.interrupted() if is_work else contextlib.nullcontext():
+                return await self._route(request, other)
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
                 log.warning(error.message)

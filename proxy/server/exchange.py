@@ -15,6 +15,7 @@ from typing import Literal, Self
 from aiohttp import web
 
 from proxy.engines.client import Refusal, Unreachable
+from proxy.generation.cache_miss import CacheMiss
 from proxy.generation.events import Noted, Opened, RunEvent, said_in
 from proxy.generation.run import Run
 from proxy.generation.turn import Turn
@@ -44,6 +45,7 @@ class Exchange:
     error: ApiError | None = None  # that the client got
     status: int | None = None  # of the reply, once it has begun
     is_abandoned: bool = False  # the client left before the exchange was over
+    cache_miss: CacheMiss | None = None  # known once the run is over
 
     def __enter__(self) -> Self:
         for observer in self.observers:
@@ -69,6 +71,12 @@ class Exchange:
     @property
     def turns(self) -> list[Turn]:
         return list(self.run.turns.values()) if self.run else []
+
+    @property
+    def conversation_id(self) -> str | None:
+        """The same for all requests of one conversation. Known once the request has a plan."""
+        visit = self.run.attempts.visit if self.run else None
+        return visit.conversation.id if visit else None
 
     @property
     def upstream_error(self) -> Literal["unreachable", "status", "stream"] | None:

@@ -81,6 +81,8 @@ class Flow:
             finally:
                 self._streams.discard(stream)
                 run.close()
+                if visit := run.attempts.visit:
+                    exchange.cache_miss = visit.end(run.usage, run.timings, exchange.turns)
             events = await run.end(error)
             exchange.record(events)
             return await stream.end(events)

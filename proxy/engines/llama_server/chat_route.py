@@ -5,7 +5,6 @@ reasoning budgets, so we put those back. Without the flag the server parses and 
 itself, and we add only what it lacks.
 """
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,12 +12,10 @@ from functools import partial
 from multidict import CIMultiDict
 
 from proxy.engines.chat_decoder import ChatDecoder
-from proxy.engines.client import Refusal
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation, Summary
 from proxy.engines.link import Link
 from proxy.engines.llama_server import budget, control_tokens
-from proxy.engines.llama_server.checkpoints import Checkpoint
-from proxy.engines.llama_server.prompt import drops_prefill, render
+from proxy.engines.llama_server.prompt import drops_prefill
 from proxy.engines.openai import Route
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.parsing.dialect import Dialect
@@ -31,6 +28,9 @@ class ChatRoute(Route):
     def __init__(self, link: Link, request: Json, profile: Profile) -> None:
         super().__init__(link, request, profile)
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
+        # We can send the start of the prompt ahead only if we can render it as the request will be.
+        is_renderable = link.settings.route == "auto" and link.info.router != "llama-swap"
+        self.needs_checkpoints = bool(self.parses is False and profile.row and is_renderable)
         if not self.parses:
             self.enforces = EVERY_PURPOSE
         elif profile.row and not profile.row.routes_by_header and not prefill_of(request):
@@ -66,12 +66,6 @@ class ChatRoute(Route):
                 warn_once("on its chat route, llama-server --skip-chat-parsing drops a prefill")
             if not self.request.get("stop") and await control_tokens.may_be_hidden(link, row):
                 reviews.append(partial(control_tokens.warn_if_hidden, row))
-            if link.settings.route == "auto" and link.info.router != "llama-swap":
-                checkpoint = Checkpoint(link, self.request)
-                if checkpoint.is_needed:
-                    with contextlib.suppress(Refusal, KeyError):  # the request will say why
-                        await checkpoint.make(self.request, await render(link, self.request))
-                reviews.append(checkpoint.review)
         headers = without_resuming(link) if row else None
         response = await link.send(self.body(profile, constraint), headers=headers)
         return Generation(response, ChatDecoder(link.info), reviews=reviews)
@@ -86,6 +80,7 @@ class UnparsedChatRoute(ChatRoute):
     def __init__(self, link: Link, request: Json, profile: Profile, prompt: str) -> None:
         super().__init__(link, request, replace(profile, engine_parses=False))
         self.prompt = prompt
+        self.needs_checkpoints = False
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         body = super().body(profile, constraint) | {"reasoning_format": "none"}

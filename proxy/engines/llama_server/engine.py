@@ -8,11 +8,13 @@ completion. Whatever the raw route cannot do as well as the server alone goes by
 from dataclasses import replace
 from functools import partial
 
-from proxy.engines.llama_server import control_tokens, raw_route
+from proxy.engines.llama_server import control_tokens, raw_route, saved_prompts
 from proxy.engines.llama_server.chat_route import ChatRoute
 from proxy.engines.llama_server.prompt import continues_messages, drops_prefill, render
+from proxy.engines.llama_server.prompt_cache import LlamaCache
 from proxy.engines.model_info import Ask, ModelInfo, digest, from_listing
 from proxy.engines.openai import Engine, Finding, Route
+from proxy.engines.prompt_cache import Outline, PromptCache
 from proxy.jsonio import Json, as_object
 from proxy.profile import Profile
 from proxy.wire.chat_request import template_arguments
@@ -63,6 +65,7 @@ class LlamaServer(Engine):
             build=str(props.get("build_info") or ""),
             sees_images=as_object(props.get("modalities")).get("vision") is not False,
             is_asleep=props.get("is_sleeping") is True,
+            slots=slots if isinstance(slots := props.get("total_slots"), int) else 0,
             identity=digest([model, path, template]),
             # The server draws this marker at random each time that it starts.
             run=str(props.get("media_marker") or ""),
@@ -106,7 +109,13 @@ class LlamaServer(Engine):
     async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
         return await raw_route.route_after(route, request, profile, text)
 
+    def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
+        return LlamaCache(self.link, request, outline)
+
     async def findings(self, profile: Profile, route: Route) -> list[Finding]:
+        return [*await self._route_findings(profile, route), await saved_prompts.finding(self.link)]
+
+    async def _route_findings(self, profile: Profile, route: Route) -> list[Finding]:
         if route.name == "raw":
             found = [Finding("route", "raw: /apply-template, then /completion")]
             with_flag = f"{_LOST_WITH_THE_FLAG}; {_WITHOUT_THE_FLAG}"

@@ -17,7 +17,6 @@ from proxy.engines.llama_server.chat_route import (
     with_text_stops,
     without_resuming,
 )
-from proxy.engines.llama_server.checkpoints import Checkpoint
 from proxy.engines.llama_server.completion_decoder import FIELDS, CompletionDecoder
 from proxy.engines.llama_server.prompt import drops_prefill, render, render_with_prefill
 from proxy.engines.openai import Route
@@ -75,7 +74,7 @@ def serves(link: Link, request: Json) -> bool:
 async def route_after(route: Route, request: Json, profile: Profile, text: str) -> Route:
     link = route.link
     prompt = route.prompt or await _prompt(link, request, profile)
-    return RawRoute(link, request, profile, prompt + text, is_sequel=True)
+    return RawRoute(link, request, profile, prompt + text)
 
 
 class RawRoute(Route):
@@ -83,15 +82,13 @@ class RawRoute(Route):
     gives_chat_bytes = False
     names_stop_word = True
 
-    def __init__(
-        self, link: Link, request: Json, profile: Profile, prompt: str, is_sequel: bool = False
-    ) -> None:
+    def __init__(self, link: Link, request: Json, profile: Profile, prompt: str) -> None:
         super().__init__(link, request, profile)
         self.parses = False
         self.prompt: str = prompt
         self.enforces = EVERY_PURPOSE
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
-        self._is_sequel = is_sequel
+        self.needs_checkpoints = self.resumes_answers = True
         self._media = _media(request)
         query = link.origin.target.partition("?")[2]
         self._target = f"{link.info.prefix}/completion{query and '?'}{query}"
@@ -115,6 +112,9 @@ class RawRoute(Route):
         body = without(chat_body, *_CHAT_ONLY)
         if profile.prefill:
             body.pop("json_schema", None)  # it would begin anew, after the prefill
+            if constraint and constraint.purpose == "answer":
+                # The server moves a grammar of this type past the text, which is in the prompt.
+                body |= {"grammar_type": "tool_calls", "generation_prompt": profile.prefill}
         body |= {"prompt": self.prompt, "response_fields": FIELDS}
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]  # older builds read only a list here
@@ -126,12 +126,9 @@ class RawRoute(Route):
         if self._media:
             body["prompt"] = {"prompt_string": body["prompt"], "multimodal_data": self._media}
 
-        checkpoint = Checkpoint(link, request)
-        is_worth_it = checkpoint.is_needed and not (self._media or self._is_sequel)
-        head_start = await checkpoint.make(request, self.prompt) if is_worth_it else {}
-        decoder = CompletionDecoder(link.info, chat_body, head_start)
+        decoder = CompletionDecoder(link.info, chat_body, self.head_start)
         response = await link.send(body, self._target, without_resuming(link))
-        return Generation(response, decoder, reviews=[checkpoint.review])
+        return Generation(response, decoder)
 
 
 async def _prompt(link: Link, request: Json, profile: Profile) -> str:
@@ -158,9 +155,12 @@ def _needs_servers_parser(request: Json, profile: Profile) -> bool:
         return True
     if reasoning_format == "none" and profile.row and profile.row.routes_by_header:
         return True
-    # Only the server can move a grammar past text that is already in the prompt.
     prefill = prefill_of(request)
-    return bool(prefill and prefill.text and (forced_tools(request) or answer_schema(request)))
+    if not (prefill and prefill.text):
+        return False
+    # Our grammars allow neither text before a forced call nor a fence around an answer.
+    is_bare = not (prefill.continues_reasoning or prefill.text.lstrip().startswith("`"))
+    return bool(forced_tools(request) or (answer_schema(request) and not is_bare))
 
 
 def _media(request: Json) -> list[str]:

@@ -170,6 +170,7 @@ class Entry:
             "version": self.version,
             "at": self._at,
             "api": exchange.api,
+            "conversation": exchange.conversation_id,
             "model": (profile.model if profile else "")[:_MAX_NAME]
             or delivery.model
             or exchange.model,
@@ -201,6 +202,7 @@ class Entry:
                 turn and (turn.reader.extracts_reasoning or self._transcript.has_engines_calls)
             ),
             "request": _request_of(exchange),
+            "cache_miss": exchange.cache_miss and exchange.cache_miss._asdict(),
             "tokens": self._tokens(exchange, seconds),
         }
 

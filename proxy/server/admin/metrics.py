@@ -32,6 +32,8 @@ class Metrics(Observer):
             "repeat": counter("repeated_calls", "Requests that end in a repeated call.", "dialect"),
         }
         self._reasons = counter("notes", "The parser's notes.", "dialect", "kind", "reason")
+        self._misses = counter("cache_misses", "Prompts that were processed again.", "cause")
+        self._again = counter("reprocessed_tokens", "Tokens that were processed again.", "cause")
         self._active: set[Exchange] = set()
         self._silent: set[Exchange] = set()
         streams = Gauge("chatsieve_active_streams", "Replies being rewritten.", registry=registry)
@@ -72,5 +74,8 @@ class Metrics(Observer):
         self._silent.discard(exchange)
         dialect = exchange.turns[0].profile.dialect if exchange.turns else "none"
         self._requests.labels(exchange.api, dialect).inc()
+        if miss := exchange.cache_miss:
+            self._misses.labels(miss.cause).inc()
+            self._again.labels(miss.cause).inc(miss.tokens)
         if exchange.upstream_error:
             self._errors.labels(exchange.upstream_error).inc()

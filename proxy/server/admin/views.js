@@ -113,6 +113,11 @@ export function notes(reply) {
   const unlisted = reply.notes - reply.parsed.notes.length;
   if (unlisted) lines.push(line("warning", `${number(unlisted)} more notes are not kept.`));
   for (const flag of WHOLE_REPLY_FLAGS) if (reply.flags.includes(flag)) lines.push(line("warning", FLAGS[flag][2]));
+  if (reply.cache_miss) {
+    const { tokens, reason, before, after } = reply.cache_miss;
+    const change = before || after ? [" Before: ", foreign(before), " After: ", foreign(after)] : [];
+    lines.push(line("warning", `${number(tokens)} tokens were processed again: ${reason}.`, ...change));
+  }
   if (reply.untouched_because) lines.push(line("plain", `Passed untouched, because ${reply.untouched_because}.`));
   if (!reply.reads_calls) lines.push(line("warning", "No call format was found for this model, so its calls are not read."));
   if (reply.is_cut) lines.push(line("plain", "The inspector could not hold all of this request, so some is not shown. The client's reply was not affected."));

@@ -69,6 +69,7 @@ def test_a_model_that_babbles_writes_valid_values(complete):
     "schema",
     [
         {"type": "string", "minLength": 1999, "maxLength": 1999},
+        {"type": "string", "format": "uri", "maxLength": 200},
         {"type": "array", "minItems": 5000, "maxItems": 6000},
         {"type": "array", "prefixItems": [{"type": "null"}] * 1000},
         {"enum": ["a" * n for n in range(300)]},

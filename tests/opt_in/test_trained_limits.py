@@ -36,13 +36,17 @@ CASES = {
                "Open the file notes.txt", "notes.txt"),
     "version": ("install", "version", {"type": "string", "pattern": r"^\d+\.\d+\.\d+$"},
                 "Install version 3.12", "3.12"),
+    "unit": ("resize", "width", {"type": "string", "pattern": r"^\d+px$"},
+             "Set the width to 100%", "100%"),
+    "short": ("save_story", "title", {"type": "string", "minLength": 60},
+              "Save the story under the title Cat", "Cat"),
     "uuid": ("get_page", "page_id", {"type": "string", "format": "uuid"}, "Get page 42", "42"),
     "time": ("remind", "at", {"type": "string", "format": "date-time"},
              "Remind me at 2027-03-01T09:00:00", "2027-03-01T09:00:00"),
     "length": ("add_task", "title", {"type": "string", "maxLength": 50},
                f"Add a task with exactly this title: {WARNING}", WARNING),
 }  # fmt: skip
-UNHELD = {"suffix"}  # free text comes before what the pattern asks for
+UNHELD = {"suffix", "short"}  # only the very end of free text could meet these limits
 
 
 @pytest.fixture(scope="module")

@@ -65,15 +65,18 @@ def character_rules(
     grammar: Grammar,
     automaton: Automaton[State, tuple[int, int]],
     ends: set[int],
-    spell: Callable[[Ranges], list[str]],
+    spell: Callable[[Ranges, State], list[str]],
     closer: str,
 ) -> str:
-    """The rule for an automaton over characters, then `closer`. `ends` must not be empty."""
+    """The rule for an automaton over characters, then `closer`. `ends` must not be empty.
+
+    `spell` gives the ways to write the characters that lead to a state.
+    """
     live = automaton.leading_to(ends)
     names = {number: grammar.name() for number in live}
     for number, edges in live.items():
         options = [
-            f"{way} {names[to]}" for to, ranges in edges.items() for way in spell(tuple(ranges))
+            f"{way} {names[to]}" for to, ranges in edges.items() for way in spell(tuple(ranges), automaton.states[to])
         ]
         grammar.define(" | ".join(options + [closer] * (number in ends)), names[number])
     return names[0]

@@ -100,7 +100,7 @@ def _plain(grammar: Grammar, span: Span, budget: Budget) -> list[str]:
     automaton = Automaton(walk.start, walk.moves, budget)
     if not (ends := automaton.ends(walk.is_end)):
         return []
-    return [character_rules(grammar, automaton, ends, lambda ranges: [one_of(ranges)], NOTHING)]
+    return [character_rules(grammar, automaton, ends, lambda ranges, _: [one_of(ranges)], NOTHING)]
 
 
 def _scientific(grammar: Grammar, span: Span, budget: Budget) -> Iterator[str]:

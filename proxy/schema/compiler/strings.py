@@ -7,23 +7,24 @@ state holds the state of each.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise, repeat
 from typing import NamedTuple
 
 from proxy.schema.budget import Budget, TooComplex
-from proxy.schema.characters import EVERYTHING, LAST_CODE, Ranges
+from proxy.schema.characters import EVERYTHING, LAST_CODE, Ranges, spans, without
 from proxy.schema.compiler.automaton import Automaton, character_rules
 from proxy.schema.compiler.syntax import Quoting
 from proxy.schema.compiler.traps import Traps, find_traps
 from proxy.schema.formats import FORMATS, WRITTEN_FORMATS
-from proxy.schema.gbnf import MOST_REPEATS, Grammar, repeated, text
+from proxy.schema.gbnf import MOST_REPEATS, Grammar, one_of, repeated, text
 from proxy.schema.regex import Regex, State
 from proxy.schema.shape import Shape
 
 _STEPS_FOR_A_STRING = 30_000
 _STEPS_FOR_A_PATTERN = 40_000
 _MOST_PATTERNS = 8
+_MOST_PADDING = 32
+_LETTERS_AND_DIGITS = spans("09", "AZ", "az")
 _PATIENCE = 24  # rounds of a loop, after which a string may end though its pattern is not met
 _MOST_PRECOMPUTED = 40  # states of one string that take nearly any character
 _PLAIN_KEY = r"[a-zA-Z0-9_$@\u00a1-\U0010ffff] [a-zA-Z0-9_$@\u00a1-\U0010ffff ./\u002d]*"
@@ -45,6 +46,8 @@ class Text:
         formats = [known[name] for name in shape.given("format", str) if name in known]
         patterns = tuple(dict.fromkeys(given + formats))
         least, most = shape.count("Length")
+        if least > _MOST_PADDING and not patterns:
+            least = 1  # a model that has finished its text would pad it with junk, and not stop
         most = None if most is None or most > MOST_REPEATS else most
         excluded = frozenset(value for value in shape.excluded if isinstance(value, str))
         return cls(patterns[:_MOST_PATTERNS], least, most, excluded)
@@ -153,7 +156,14 @@ class Strings:
             if (outcome := matched(place)) is not None:
                 ends.setdefault(outcome, set()).add(number)
         budget.spend(len(ends) * len(automaton.states))
-        spell, closer = partial(self._character, quoting), text(quoting.closer)
+
+        def spell(ranges: Ranges, target: _Place) -> list[str]:
+            # A model that wants "100%" tries an escape, is turned to that of a 0, and repeats it.
+            if target.rounds and not without(ranges, _LETTERS_AND_DIGITS):
+                return [one_of(ranges)]
+            return self._character(quoting, ranges)
+
+        closer = text(quoting.closer)
         return {
             outcome: character_rules(self._grammar, automaton, numbers, spell, closer)
             for outcome, numbers in ends.items()

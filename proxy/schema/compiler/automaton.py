@@ -76,7 +76,9 @@ def character_rules(
     names = {number: grammar.name() for number in live}
     for number, edges in live.items():
         options = [
-            f"{way} {names[to]}" for to, ranges in edges.items() for way in spell(tuple(ranges), automaton.states[to])
+            f"{way} {names[to]}"
+            for to, ranges in edges.items()
+            for way in spell(tuple(ranges), automaton.states[to])
         ]
         grammar.define(" | ".join(options + [closer] * (number in ends)), names[number])
     return names[0]

@@ -28,8 +28,8 @@ def server(*arguments):
 
 
 @contextlib.contextmanager
-def proxy(upstream, *flags):
-    process = Proxy(upstream.url, *flags)
+def proxy(upstream, *flags, **options):
+    process = Proxy(upstream.url, *flags, **options)
     try:
         yield process
     finally:

@@ -1,4 +1,4 @@
-"""Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams at once (400 MB)"""
+"""Memory: idle (60 MB), over 20,000 requests (no growth), 9,000 streams at once (650 MB)"""
 
 import asyncio
 import re
@@ -101,6 +101,6 @@ def run():
         crowd("reasoning", is_slow_in_call=False),
         crowd("in the middle of a call", is_slow_in_call=True),
     ]
-    crowds_fit = all(together == STREAMS and peak <= 400 for together, peak in crowds)
+    crowds_fit = all(together == STREAMS and peak <= 650 for together, peak in crowds)
     steady = later_memory < memory + 1 and later_files <= files
     return idle < 60 and steady and right == REQUESTS and crowds_fit

@@ -48,10 +48,17 @@ def replaying(engine: str) -> web.Application:
 
     The engine is "vllm", "llama-server" with --skip-chat-parsing, or "parsing" without it.
     """
+    generations = [0]
 
     async def generate(request: web.Request) -> web.StreamResponse:
-        await request.read()
+        generations[0] += 1
+        is_whole = b'"stream":false' in await request.read()
         script = orjson.loads(request.headers["X-Script"])
+        if is_whole and request.path == "/completion":
+            for _ in script["pieces"]:
+                await asyncio.sleep(script["gap"])
+            last = completion_event({"content": "".join(script["pieces"])}, "stop")
+            return web.Response(body=last.removeprefix(b"data: "), content_type="application/json")
         encode = completion_event if request.path == "/completion" else event
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
@@ -73,6 +80,7 @@ def replaying(engine: str) -> web.Application:
         if engine == "parsing" and is_continued:
             return web.json_response({"prompt": body.decode()})
         answers = {
+            "/generations": generations[0],
             "/v1/models": {"data": [{"id": "laguna", "owned_by": engine}]},
             "/props": {"chat_template": "", "model_alias": "laguna"} if engine != "vllm" else {},
             "/tokenize": {"tokens": [{"id": 1, "piece": "<think>"}]},

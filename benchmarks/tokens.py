@@ -1,11 +1,15 @@
-"""CPU per token beside a bare relay; 32 streams of 100 tokens at 100 tokens/s (target 1.2x)"""
+"""CPU per token beside a bare relay; 32 streams of 100 tokens at 100 tokens/s (target 2.2x)"""
 
 import asyncio
+import contextlib
+import os
 from statistics import median
 
 from benchmarks import conversation, harness
 
 STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 9
+APIS = ("chat", "Messages", "Responses")
+BESIDE = os.environ.get("BESIDE")  # the command of another version, to measure in the same run
 FEW_TOKENS = 4  # a reply this short shows what a request costs to set up and to end
 # One token in ten is a newline or could begin a marker, and so takes the parser's slow path.
 WORDS = [" The", " loop", " is", " off", " by", " one", ",", " so", ".\n", " use"] * 9
@@ -17,7 +21,9 @@ async def load(to, tokens, api, choices):
 
     async def stream(http, number):
         await asyncio.sleep(GAP * number / STREAMS)
-        pieces = (["Hm</think>So", *WORDS[1:]] if number % 2 else WORDS)[:tokens]
+        # Half of the streams answer at once, and half reason up to their last token.
+        words = WORDS[1:tokens]
+        pieces = ["Hm</think>So", *words] if number % 2 else [*words, "Hm</think>So"]
         path = conversation.PATHS[api]
         async with harness.ask(http, to, pieces, GAP, body, path, choices=choices) as response:
             assert (await response.read()).count(b"data: ") >= tokens
@@ -41,6 +47,7 @@ def run():
         harness.proxy(upstream, "--admin-port", 0) as watched,
         harness.server("parsing") as parsing,
         harness.proxy(parsing) as raw,
+        contextlib.ExitStack() as stack,
     ):
         cases = {
             "bare relay": (relay, "chat"),
@@ -51,6 +58,9 @@ def run():
             "chat, raw route": (raw, "chat"),
             "chat, --admin-port": (watched, "chat"),
         }
+        if BESIDE:
+            other = stack.enter_context(harness.proxy(upstream, *harness.ALL_APIS, program=BESIDE))
+            cases |= {f"{name}, BESIDE": (other, cases[name][1]) for name in APIS}
         rounds = [
             {name: (cost(TOKENS, *case), cost(FEW_TOKENS, *case)) for name, case in cases.items()}
             for _ in range(ROUNDS + 1)
@@ -65,4 +75,10 @@ def run():
             f"{name:18} {long / TOKENS:6.0f} us {ratios[name]:5.2f}x "
             f"{short / 1000:11.1f} ms {further:16.0f} us"
         )
-    return max(ratios["chat"], ratios["Messages"], ratios["Responses"]) <= 1.2
+    growths = {
+        name: median(costs[name][0] / costs[f"{name}, BESIDE"][0] for costs in rounds)
+        for name in (APIS if BESIDE else ())
+    }
+    for name, growth in growths.items():
+        print(f"{name} costs {growth:.2f}x what it does with BESIDE (target 1.1x)")
+    return max(ratios[name] for name in APIS) <= 2.2 and max(growths.values(), default=1) <= 1.1

@@ -8,6 +8,7 @@ the reply's own text, which is counted as written.
 from dataclasses import replace
 
 from proxy.engines.deltas import Choice, Chunk, Delta, Token, Usage
+from proxy.generation.turn import Turn
 from proxy.jsonio import Json, as_object, without
 
 
@@ -19,6 +20,7 @@ class Tally:
         self.timings: Json = {}
         self._earlier = Usage()  # of the generations that are over
         self._earlier_timings: Json = {}
+        self._before: dict[Turn, int] = {}  # the tokens that a turn had before this generation
         self._carried = 0  # tokens of the reply that stand in this generation's prompt
         # llama-server reports for each choice, after its finish or with it. vLLM reports once.
         self._after_finishes = self._with_finishes = 0
@@ -50,14 +52,27 @@ class Tally:
             spent = sum(_number(timings, "predicted_ms") for timings in both)
             self.timings = (both[0] or both[1]) | {"predicted_n": total, "predicted_ms": spent}
 
-    def end_generation(self, written: int) -> None:
-        total = (self._earlier.completion_tokens or 0) + written
-        self.usage = self._earlier = self.usage._replace(completion_tokens=total)
+    def end_generation(self, turns: list[Turn], is_cut: bool) -> None:
+        """Also corrects each turn's count by the engine's, which a cut generation does not give."""
+        counted = [turn.tokens - self._before.get(turn, 0) for turn in turns]
+        reported = 0 if is_cut else self.reported
+        for turn, count in zip(turns, counted, strict=True):
+            if reported:
+                turn.tokens += (reported if len(turns) == 1 else min(count, reported)) - count
+        self._add_earlier(reported or sum(counted))
         self._earlier_timings = self.timings
         self._after_finishes = self._with_finishes = 0
 
-    def begin_generation(self, carried: int) -> None:
-        self._carried = carried
+    def begin_generation(self, turn: Turn, carried: int) -> None:
+        """What we write to end the reasoning counts as one token, as an engine's budget has it."""
+        added = bool(turn.reasoning_ending)
+        turn.tokens += added
+        self._add_earlier(added)
+        self._before, self._carried = {turn: turn.tokens}, carried
+
+    def _add_earlier(self, written: int) -> None:
+        total = (self._earlier.completion_tokens or 0) + written
+        self.usage = self._earlier = self.usage._replace(completion_tokens=total)
 
     def in_all(self, chunk: Chunk) -> Chunk:
         """The chunk, with the whole reply's counts in place of its own."""

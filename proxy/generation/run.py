@@ -38,8 +38,8 @@ class Run:
         self._finished: list[Turn] = []  # those that have not been learnt from yet
         self._has_paused = False  # any turn, at any time
         self._counts: Chunk | None = None  # the chunk of usage that is held back meanwhile
-        self._counted: dict[Turn, int] = {}  # each turn's tokens before this generation
-        self._asked_again: Turn | None = None
+        self._writing: list[Turn] = []  # the turns of this generation
+        self._is_asked_again = False  # so the next chunk begins a turn that replaces the first
 
     @property
     def usage(self) -> Usage:
@@ -82,12 +82,14 @@ class Run:
                     break
             if not self._has_paused:
                 return
-            self._count_generation(is_cut)
+            self.close()
+            self._tally.end_generation(self._writing, is_cut)
             for turn in [turn for turn in self.turns.values() if turn.pause]:
                 if sequel := await self.attempts.go_on(turn):
                     generation = self._generation = sequel.generation
-                    self._tally.begin_generation(sequel.carried)
-                    note, said = turn.rescue, self._go_on(turn)
+                    self._tally.begin_generation(turn, sequel.carried)
+                    self._writing, self._is_asked_again = [turn], not self.attempts.goes_on
+                    note, said = turn.rescue, turn.go_on(self._bare_chunk())
                     disguise = Disguise(said.chunk, said.choice.index)
                     yield [Noted(turn, note), said] if note else [said]
                     break
@@ -134,8 +136,11 @@ class Run:
         return events
 
     def last_events(self, error: ApiError | None) -> list[RunEvent]:
-        is_complete = bool(self.turns) and all(turn.finish_reason for turn in self.turns.values())
-        return [*self._break_off(), Ended(self.usage, error, is_complete)]
+        return [*self._break_off(), Ended(self.usage, error, self._is_complete)]
+
+    @property
+    def _is_complete(self) -> bool:
+        return bool(self.turns) and all(turn.finish_reason for turn in self.turns.values())
 
     def _read_chunk(self, chunk: Chunk, events: list[RunEvent]) -> None:
         if chunk.has_counts:
@@ -161,10 +166,9 @@ class Run:
     def _turn(self, chunk: Chunk, index: object, events: list[RunEvent]) -> Turn | None:
         """None if the reply is not ours."""
         key = str(index)
-        if self._asked_again:
-            self._asked_again = None
+        if self._is_asked_again:
             self.turns[key] = turn = self.attempts.second_turn(key, chunk)
-            self._counted = {turn: 0}
+            self._writing, self._is_asked_again = [turn], False
             events.append(Opened(turn))
         if key not in self.turns and not self.untouched_because:
             new, self._last = self.attempts.new_turn(key, chunk), chunk
@@ -172,6 +176,7 @@ class Run:
                 self.untouched_because = new
             else:
                 self.turns[key] = turn = new
+                self._writing.append(turn)
                 events.append(Opened(turn))
                 if len(self.turns) == 1 and (note := self.attempts.note):
                     events.append(Noted(turn, note))
@@ -181,38 +186,12 @@ class Run:
         """Whether all that the engine still writes is for turns that were cut short."""
         turns = self.turns.values()
         is_over = all(turn.ending or turn.pause for turn in turns)
-        is_cut = any(turn.reasoning_ending and turn in self._writing for turn in turns)
+        is_cut = any(turn.reasoning_ending for turn in self._writing)
         return is_cut and is_over and len(turns) >= self.attempts.choice_count
-
-    def _count_generation(self, is_cut: bool) -> None:
-        """The engine's own count is the better one, but a generation that is cut gives none."""
-        self.close()
-        turns = self._writing
-        counted = {turn: turn.tokens - self._counted.get(turn, 0) for turn in turns}
-        reported = 0 if is_cut else self._tally.reported
-        for turn in turns if reported else ():
-            share = reported if len(turns) == 1 else min(counted[turn], reported)
-            turn.tokens += share - counted[turn]
-        self._tally.end_generation(reported or sum(counted.values()))
-
-    @property
-    def _writing(self) -> list[Turn]:
-        """The turns of this generation."""
-        return list(self._counted or self.turns.values())
-
-    def _go_on(self, turn: Turn) -> Said:
-        added = bool(turn.reasoning_ending)
-        turn.tokens += added
-        self._tally.end_generation(added)
-        said = turn.go_on(self._bare_chunk())
-        self._counted = {turn: turn.tokens}
-        if not self.attempts.goes_on:
-            self._asked_again = turn
-        return said
 
     def _held_back(self) -> list[RunEvent]:
         counts = [Update(self._tally.in_all(self._counts), [])] if self._counts else []
-        return [*counts, *self._break_off(), End(sse.DONE_EVENT)]
+        return [*counts, End(sse.DONE_EVENT)] if self._is_complete else []
 
     def _break_off(self) -> list[RunEvent]:
         said = [turn.break_off(self._bare_chunk()) for turn in self.turns.values()]

@@ -12,15 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from proxy.engines.deltas import Choice, Chunk, Token
+from proxy.generation.engines_calls import EnginesCalls
 from proxy.generation.reading import ChoiceReader
 from proxy.generation.watch import Care, Pause, Watch
-from proxy.jsonio import Json, as_object, dumps, load_object
-from proxy.parsing.events import Arguments, CallEnd, CallStart, Ending, Event, Note, Text
+from proxy.parsing.events import Arguments, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
-from proxy.parsing.output import UNOFFERED
 from proxy.parsing.result import Result, assemble
 from proxy.profile import Profile
-from proxy.schema.validation import misfit_sentence
 
 # Any other finish reason means that the engine failed.
 _ENDINGS: dict[Any, Ending] = {
@@ -76,7 +74,7 @@ class Turn:
         self._tries = 0
         self._reading = profile  # that the reader goes by
         self._id_prefix = id_prefix
-        self._engines_calls: dict[str, tuple[list[str], list[str], list[str]]] = {}
+        self._engines_calls = EnginesCalls()
         self._size = 0
         # A list of strings would hold an object for each token.
         self._texts = {"think": bytearray(), "content": bytearray()}
@@ -119,8 +117,7 @@ class Turn:
         if self.ending or self.pause:
             return Said(self, "", [], [], chunk, choice if self.ending else self._silent(None))
         thought = self._engines_thought(choice.reasoning) if choice.reasoning else []
-        for position, call in enumerate(choice.calls):
-            self._collect(call, position)
+        self._engines_calls.add(choice.calls)
         text, parsed = self._feed(choice.text) if choice.text else ("", [])
         calls: list[Event] = []
         if choice.is_whole:
@@ -135,7 +132,9 @@ class Turn:
                 self.stop_word = choice.stop_word
                 rest, last = self._finish(finish)
                 text, parsed = text + rest, parsed + last
-                calls = self._keep(self._whole_engines_calls(), are_ours=False)
+                # Where we read no calls, the options leave out the request's tools.
+                tools = self.options.tools if self.profile.reads_calls else None
+                calls = self._keep(self._engines_calls.events(self.ending, tools), are_ours=False)
         return Said(self, text, thought + parsed + calls, parsed, chunk, choice)
 
     def go_on(self, chunk: Chunk) -> Said:
@@ -190,7 +189,7 @@ class Turn:
         self.tokens += 1
         if watch is None:
             return text, self._keep(reader.feed(text))
-        if watch.is_over_budget(self.tokens, reader):
+        if watch.is_over_budget(self.tokens, reader) and self._tries < _MOST_TRIES:
             self.pause, self.tokens = "budget", self.tokens - 1
             return "", []
         text = watch.admit(text)
@@ -251,37 +250,6 @@ class Turn:
             if self._size <= _MOST_KEPT:
                 self._call_events.append(event)
         return events
-
-    def _collect(self, call: Json, position: int) -> None:
-        key = str(call.get("index", position))
-        call_id, name, arguments = self._engines_calls.setdefault(key, ([], [], []))
-        function = as_object(call.get("function"))
-        given = function.get("arguments") or ""
-        call_id.append(str(call.get("id") or ""))
-        name.append(str(function.get("name") or ""))
-        arguments.append(given if isinstance(given, str) else dumps(given).decode())
-
-    def _whole_engines_calls(self) -> list[Event]:
-        """The engine's own calls are held to the end, as it may interleave them or cut them off."""
-        events: list[Event] = []
-        for pieces in self._engines_calls.values():
-            call_id, name, arguments = map("".join, pieces)
-            arguments = arguments or ("{}" if self.ending == "stop" else "")
-            if load_object(arguments) is None:
-                events.append(Text("content", name + arguments, -1))
-            else:
-                events += [CallStart(call_id, name), Arguments(arguments), CallEnd(True, 0, 0)]
-                events += self._faults_of_engines_call(name, arguments)
-        return events
-
-    def _faults_of_engines_call(self, name: str, arguments: str) -> list[Event]:
-        """The raw text does not hold such a call, so these notes have no place in it."""
-        if not self.profile.reads_calls:  # the options then leave out the request's tools
-            return []
-        if name not in self.options.tools:
-            return [Note("unoffered", UNOFFERED, -1, -1)]
-        sentence = misfit_sentence(self.options.tools[name], arguments)
-        return [Note("misfit", sentence, -1, -1)] if sentence else []
 
 
 def new_id(prefix: str) -> str:

@@ -52,8 +52,9 @@ def test_the_tries_are_bounded(second_part):
         assert (reply.reasoning, reply.finish) == ("Hmmmm", "stop")
 
 
-def test_an_engine_that_dies_in_the_second_part_is_an_error(second_part):
-    proxy = second_part(lambda request: play(request, [token("m"), 0.05, None]))
+@pytest.mark.parametrize("end", [[0.05, None], []], ids=["cut off", "no last event"])
+def test_an_engine_that_dies_in_the_second_part_is_an_error(end, second_part):
+    proxy = second_part(lambda request: play(request, [token("m"), *end]))
     streamed, whole = chat(proxy, stream=True), chat(proxy)
     assert (streamed.reasoning, streamed.finish) == ("Hmm", None)
     assert streamed.error["code"] == whole.error["code"] == "upstream_broke_off"

@@ -81,8 +81,8 @@ class Process:
 
 
 class Proxy(Process):
-    def __init__(self, upstream, *flags, env=None):
-        super().__init__(CHATSIEVE, "--port", 0, "--upstream", upstream, *flags, env=env)
+    def __init__(self, upstream, *flags, env=None, program=CHATSIEVE):
+        super().__init__(program, "--port", 0, "--upstream", upstream, *flags, env=env)
         self.url = self.wait_for(lambda: re.search(r"listening on (\S+),", self.log))[1]
         self.port = int(self.url.rpartition(":")[2])
         admin = re.search(r"inspector is at (\S+)", self.log)

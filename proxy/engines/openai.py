@@ -14,10 +14,10 @@ from proxy.engines.generation import Constraint, Generation, Purpose
 from proxy.engines.link import Link
 from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
 from proxy.engines.prompt_cache import Outline, PromptCache
-from proxy.jsonio import Json
+from proxy.jsonio import Json, without
 from proxy.profile import Profile
 from proxy.settings import Settings
-from proxy.wire.chat_request import streamed
+from proxy.wire.chat_request import PROMPT_START, streamed
 from proxy.wire.errors import ApiError
 
 
@@ -48,7 +48,7 @@ class Route:
 
     def __init__(self, link: Link, request: Json, profile: Profile) -> None:
         self.link = link
-        self.request = request
+        self.request = without(request, PROMPT_START)
         self.parses = profile.engine_parses  # whether the engine's parser sees this reply
         self.prompt: str | None = None  # the real one, if it is known before sending
         self.enforces: tuple[Purpose, ...] = ()  # the constraints that this route wants from us
@@ -129,6 +129,10 @@ class Engine:
 
     async def route(self, request: Json, profile: Profile) -> Route:
         return Route(self.link, request, profile)
+
+    def takes_prompts(self, profile: Profile) -> bool:
+        """Whether it will be sent a finished prompt, so that `PROMPT_START` has an effect."""
+        return False
 
     def can_go_on(self, route: Route) -> bool:
         """Whether `route_after` works for a reply that comes by this route."""

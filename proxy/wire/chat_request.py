@@ -10,6 +10,10 @@ from proxy.jsonio import Json, as_object, objects_in, without
 
 _LIMIT_KEYS = ("n_predict", "max_completion_tokens", "max_tokens")
 
+# A field of ours, for an engine that takes a finished prompt: how that begins, and the text to put
+# in its place. The two are a tuple, which no client's JSON can be.
+PROMPT_START = "chatsieve_prompt_start"
+
 
 def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
     schema = parameters or {"type": "object", "properties": {}}

@@ -103,6 +103,10 @@ class LlamaServer(Engine):
             return route
         return ChatRoute(self.link, request, profile)
 
+    def takes_prompts(self, profile: Profile) -> bool:
+        is_wanted = profile.engine_parses or self.link.settings.route == "raw"
+        return bool(self._allows_raw_route and profile.row and is_wanted)
+
     def can_go_on(self, route: Route) -> bool:
         return self.link.settings.route != "chat" and raw_route.serves(self.link, route.request)
 
@@ -133,11 +137,13 @@ class LlamaServer(Engine):
             found.append(await control_tokens.finding(self.link, profile.row))
         return found
 
-    async def _prefers_raw_route(self, request: Json, profile: Profile) -> bool:
+    @property
+    def _allows_raw_route(self) -> bool:
         chosen = self.link.settings.route
         # llama-swap applies its filters to a request only on the chat route.
-        if chosen == "chat" or (chosen == "auto" and self.info.router == "llama-swap"):
-            return False
-        if profile.row and (profile.engine_parses or chosen == "raw"):
-            return True
+        return chosen == "raw" or (chosen == "auto" and self.info.router != "llama-swap")
+
+    async def _prefers_raw_route(self, request: Json, profile: Profile) -> bool:
+        if self.takes_prompts(profile) or not self._allows_raw_route:
+            return self._allows_raw_route
         return profile.engine_parses is False and await drops_prefill(self.link, request)

@@ -8,7 +8,7 @@ before it, and append the prefill as the server would have.
 from proxy.engines.link import Link
 from proxy.jsonio import Json, without
 from proxy.parsing.dialect import Dialect
-from proxy.wire.chat_request import Prefill, prefill_of
+from proxy.wire.chat_request import PROMPT_START, Prefill, prefill_of
 
 _QUESTION = {"role": "user", "content": "Hello?"}
 _BEGUN = "It begins so"
@@ -19,7 +19,10 @@ async def render(link: Link, request: Json) -> str:
     # With any other choice the server also builds its own grammar, which is slow and can refuse
     # a tool's schema. The tools are in the prompt all the same.
     choice = {"tool_choice": "none"} if request.get("tools") else {}
-    return str((await link.post("/apply-template", request | choice))["prompt"])
+    body = without(request, PROMPT_START) | choice
+    prompt = str((await link.post("/apply-template", body))["prompt"])
+    own, wanted = start if isinstance(start := request.get(PROMPT_START), tuple) else ("", "")
+    return wanted + prompt[len(own) :] if own and prompt.startswith(own) else prompt
 
 
 async def continues_messages(link: Link) -> bool:

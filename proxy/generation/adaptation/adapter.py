@@ -1,8 +1,10 @@
 """Turns what a client asked into what the engine is sent, and says what it changed."""
 
+import contextlib
 from typing import NamedTuple
 
 from proxy.engines.openai import Engine
+from proxy.engines.prompt_cache import FAULTS
 from proxy.formats.detection import calls_as_text
 from proxy.generation import prompted
 from proxy.generation.adaptation import (
@@ -15,13 +17,14 @@ from proxy.generation.adaptation import (
     steady_tools,
 )
 from proxy.generation.adaptation.memory import Conversation, Memory, conversation_of
+from proxy.generation.adaptation.spliced_prompt import spliced
 from proxy.generation.adaptation.template import Template
 from proxy.jsonio import Json, dumps, objects_in, without
 from proxy.parsing.result import Result
 from proxy.profile import Profile
 from proxy.settings import Settings
 from proxy.wire import chat_request as chat
-from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.errors import bad_field
 
 _ANSWER = "the answer's schema"
 _REPLY_SHARE = 16  # one part in so many of the context is left for the reply
@@ -133,7 +136,15 @@ class Adapter:
             return request
         start = 0 if self._settings.append_only else kept_reasoning.turn_start(request["messages"])
         start = max(start, conversation.keeps_reasoning_from)
-        return await kept_reasoning.keep(request, start, Template(engine), profile.row)
+        template = Template(engine)
+        kept = await kept_reasoning.keep(request, start, template, profile.row)
+        if kept or not engine.takes_prompts(profile):
+            return kept or request
+        ends = kept_reasoning.turn_ends(request["messages"], start)
+        salt = conversation.owner + (engine.info.identity + engine.info.run).encode()
+        with contextlib.suppress(*FAULTS):
+            return await spliced(request, ends, template, self.memory, salt)
+        return request
 
 
 def _newest_place(conversation: Conversation) -> int:
@@ -173,7 +184,7 @@ async def _fits(request: Json, conversation: Conversation, engine: Engine) -> bo
         return True
     try:
         return await engine.count_tokens(request) <= most
-    except (ApiError, TimeoutError, KeyError, TypeError):
+    except FAULTS:
         return False
 
 

@@ -25,7 +25,7 @@ _LONGEST_COMPARED = 2**18  # longer arguments must come back to the byte
 def remember(memory: Memory, conversation: Conversation, reply: Result) -> None:
     if reply.reasoning:
         said = reply.calls[0] if reply.calls else reply.content or ""
-        memory.keep_reasoning(_key(conversation, len(conversation.chain), said), reply.reasoning)
+        memory.keep_text(_key(conversation, len(conversation.chain), said), reply.reasoning)
 
 
 def restored(memory: Memory, conversation: Conversation) -> list[Json]:
@@ -35,7 +35,7 @@ def restored(memory: Memory, conversation: Conversation) -> list[Json]:
         if message.get("role") != "assistant" or reasoning_of(message):
             continue
         content, calls = text_of(message.get("content")), objects_in(message.get("tool_calls"))
-        text = memory.reasoning(_key(conversation, at, _call(calls[0]) if calls else content))
+        text = memory.text(_key(conversation, at, _call(calls[0]) if calls else content))
         is_in_content = "</think" in content and text.strip() in content
         if text and not is_in_content:
             found[at] = message | {"reasoning_content": text}

@@ -7,6 +7,7 @@ tool loop rewrites the whole turn, and all of it is processed again. There are t
 - writing the reasoning into the message's content, just as the template wrote it before.
 
 Sample conversations show which of them leaves a template's prompt as it was, if either does.
+`spliced_prompt.py` is for the other templates.
 """
 
 import re
@@ -50,8 +51,11 @@ def last_user(messages: list[Json]) -> int:
     return max((at for at, each in enumerate(messages) if each.get("role") == "user"), default=0)
 
 
-async def keep(request: Json, start: int, template: Template, dialect: Dialect) -> Json:
-    """The request with the reasoning kept from `start` on. The same one if nothing can change."""
+async def keep(request: Json, start: int, template: Template, dialect: Dialect) -> Json | None:
+    """The request with the reasoning kept from `start` on; the same one if it needs no change.
+
+    None if neither way works for this template.
+    """
     messages, arguments = request["messages"], template_arguments(request)
     places = _replies(messages, start)
     if not places or arguments.keys() & _SWITCHES.keys():  # a client's own switch is its choice
@@ -61,7 +65,21 @@ async def keep(request: Json, start: int, template: Template, dialect: Dialect) 
     sample = _Sample(template, arguments, has_earlier, has_answers)
     about = hash(dumps(arguments)), has_earlier, has_answers
     way = await template.learn("how it keeps reasoning", lambda: sample.way(dialect), about)
-    return _applied(way, request, start) if way else request
+    if way is None:
+        return request
+    return _applied(way, request, start) if way.switches or way.leads else None
+
+
+def turn_ends(messages: list[Json], start: int) -> list[int]:
+    """From `start` on, the place of each reply or result that the user has spoken after."""
+    ends, end = [], None
+    for at, message in enumerate(messages[start:], start):
+        if message.get("role") in ("assistant", "tool"):
+            end = at
+        elif message.get("role") == "user" and end is not None:
+            ends.append(end)
+            end = None
+    return ends
 
 
 def _replies(messages: list[Json], start: int) -> list[int]:
@@ -101,7 +119,7 @@ class _Sample:
         self._ending = [_ANSWER, _USER] if has_answers else [_USER]
 
     async def way(self, dialect: Dialect) -> _Way | None:
-        """None if the template needs no help, or if neither way works."""
+        """None if the template needs no help, and an empty way if neither works."""
         whole = _SHAPES[0]
         before = await self._before(whole)
         if _THOUGHT not in before or await self._holds(_Way({}, {}), whole, before):
@@ -116,7 +134,7 @@ class _Sample:
                     leads[shape] = lead
                     break
             if not leads:
-                return None
+                break
         return _Way({}, leads)
 
     def _loop(self, shape: tuple[bool, bool]) -> list[Json]:

@@ -127,11 +127,11 @@ class Memory:
         if _size(conversation) <= MAX_SIZE // 2:
             self._entries[conversation] = conversation
 
-    def keep_reasoning(self, key: bytes, text: str) -> None:
+    def keep_text(self, key: bytes, text: str) -> None:
         if len(text) <= MAX_SIZE // 4:
             self._entries[key] = text
 
-    def reasoning(self, key: bytes) -> str:
+    def text(self, key: bytes) -> str:
         return str(self._entries.get(key, ""))
 
 

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LATEST := .tools/latest
+MORE_AGENTS := .tools/more-agents
 
 .PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents \
   test-pythons test-llama-swap
@@ -15,6 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict proxy
+	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32 proxy
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -37,7 +39,7 @@ test-trained: .venv/installed-dev
 test-vllm: .venv/installed-dev .tools/vllm/installed
 	tests/loopback-only $(BIN)/pytest -q -m vllm $(ARGS)
 
-test-agents: .venv/installed-dev .tools/agents/installed
+test-agents: .venv/installed-dev .tools/agents/installed $(MORE_AGENTS)/installed
 	tests/loopback-only $(BIN)/pytest -q -m agents $(ARGS)
 
 test-llama-swap: .venv/installed-dev
@@ -98,4 +100,16 @@ $(LATEST)/bin/llama-server: | $(LLAMA_CPP)
 	mkdir -p .tools/agents
 	npm install --prefix .tools/agents --no-audit --no-fund \
 	  @anthropic-ai/claude-code @openai/codex opencode-ai
+	touch $@
+
+# These need a newer Node than most systems have, or a Python of their own.
+$(MORE_AGENTS)/installed: AT = $(CURDIR)/$(MORE_AGENTS)
+$(MORE_AGENTS)/installed:
+	micromamba create --yes --quiet --prefix $(AT)/node --channel conda-forge 'nodejs>=24' uv
+	PATH="$(AT)/node/bin:$$PATH" npm install --prefix $(AT) --no-audit --no-fund \
+	  @earendil-works/pi-coding-agent @qwen-code/qwen-code @github/copilot cline openclaw
+	for package in aider-chat hermes-agent; do \
+	  UV_TOOL_DIR=$(AT)/python UV_TOOL_BIN_DIR=$(AT)/bin \
+	    $(AT)/node/bin/uv tool install --quiet --python $(PYTHON) $$package || exit 1; \
+	done
 	touch $@

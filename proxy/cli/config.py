@@ -1,5 +1,6 @@
 """Flags, variables and the config file become settings and a table, in that order of precedence."""
 
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from proxy.settings import Settings
 _SECTIONS = ("dialects", "models", "aliases", "upstream_headers", "gradio")
 _KEYS = dict.fromkeys([*(name for name in OPTIONS if name != "config"), *_SECTIONS])
 _PATHS = ("upstream_ca", "upstream_socket")
+_NOT_ON_WINDOWS = ("upstream_socket", "reuse_port")
 
 
 def load(context: click.Context) -> tuple[Settings, Table]:
@@ -37,6 +39,9 @@ def load(context: click.Context) -> tuple[Settings, Table]:
     except ValueError as error:
         raise click.UsageError(f"{path}: {error}") from None
     values = _spelled_out(file) | _spelled_out(variables) | _spelled_out(flags)
+    for name in _NOT_ON_WINDOWS:
+        if sys.platform == "win32" and values.get(name):
+            raise click.UsageError(f"{OPTIONS[name].opts[0]} does not work on Windows")
     if values.get("upstream_socket") and values.get("upstream_proxy"):
         raise click.UsageError("--upstream-socket and --upstream-proxy cannot be used together")
     if "gradio" in values and values.get("engine", "auto") == "auto":

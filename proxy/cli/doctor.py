@@ -1,11 +1,15 @@
 """`chatsieve doctor`: a checklist of the upstream, with a fix for each problem."""
 
+import secrets
+import time
 from dataclasses import replace
 
 import aiohttp
 import click
 
 from proxy.cli import config
+from proxy.cli.launch.fit import context_finding, first_waits
+from proxy.cli.launch.model import how_to_start
 from proxy.cli.options import with_options
 from proxy.cli.terminal import printable
 from proxy.engines.client import Client
@@ -36,6 +40,9 @@ _TEST_CALL: Json = {
     "tools": [function_tool("get_weather", "Gets the weather in a city.", _CITY)],
     "max_tokens": 1024,
 }
+_FILLER = "The river runs past the old mill and down to the sea. "  # 12 tokens
+_SHORT_PROMPT, _LONG_PROMPT = 32, 256  # in sentences
+_QUICK = 1  # seconds
 
 
 @with_options()
@@ -78,11 +85,14 @@ class _Examination:
         if info.status == 401:
             return self._say("key", "missing or refused", "pass the upstream's key with --api-key")
         self._say("kind", _ROUTERS[info.router] or ENGINES[info.engine].title)
+        listed_sizes = info.context_sizes
         model = await self._model(info, model)
         if model is None:
             return None
         request = _TEST_CALL | {"model": model}
         info = await self._planner.describe(request, self._key)
+        context_size = info.context_size or listed_sizes.get(model)
+        self._say(*context_finding(info, context_size))
         try:
             plan = await self._planner.plan(request, info, Origin(self._key), insists=True)
         except ApiError as error:
@@ -91,17 +101,27 @@ class _Examination:
             return None
         for finding in await plan.engine.findings(plan.profile, plan.route):
             self._say(*finding)
-        return await self._test_call(request, plan)
+        settings = replace(self._settings, host="127.0.0.1", port=0, admin_port=None)
+        async with (
+            serving(settings, self._table) as url,
+            aiohttp.ClientSession(url, headers=self._key) as http,
+        ):
+            was_answered = await self._test_call(http, request, plan)
+            # An engine without a chat API counts no tokens, and cannot be held to one.
+            if was_answered and plan.engine.has_chat_api:
+                await self._prompt_speed(http, model, context_size)
+        return None
 
-    def _say(self, check: str, finding: str, fix: str = "") -> None:
-        mark = click.style("FAIL", fg="red") if fix else click.style("ok  ", fg="green")
+    def _say(self, check: str, finding: str, fix: str = "", warns: bool = False) -> None:
+        word, colour = ("FAIL", "red") if fix else ("warn", "yellow") if warns else ("ok", "green")
+        mark = click.style(f"{word:4}", fg=colour)
         click.echo(f"{mark}  {check:13} {printable(' '.join(finding.split()))}")
         if fix:
             self.problems += 1
             click.echo(f"      {'':13} fix: {fix}")
 
     async def _reachable(self) -> bool:
-        fix = "start the engine there, or correct --upstream"
+        fix = how_to_start(self._settings)
         try:
             await named_engine(self._settings).check_setup(self._settings, self._client)
             status = (await self._client.ask("/v1/models", self._key, None, _TIMEOUT)).status
@@ -151,23 +171,19 @@ class _Examination:
         self._say("start region", f"{profile.starts_in}, {_START_SOURCES[profile.start_source]}")
         return True
 
-    async def _test_call(self, request: Json, plan: Plan) -> None:
-        settings = replace(self._settings, host="127.0.0.1", port=0, admin_port=None)
+    async def _test_call(self, http: aiohttp.ClientSession, request: Json, plan: Plan) -> bool:
+        """Whether the engine replied, with a call or without."""
         try:
-            async with (
-                serving(settings, self._table) as url,
-                aiohttp.ClientSession(headers=self._key) as http,
-                http.post(f"{url}/v1/chat/completions", json=request) as response,
-            ):
-                body = await response.read()
-        except TimeoutError:
-            return self._say("test call", "no reply in five minutes", "see the upstream's log")
-        if response.status != 200:
-            message = from_upstream(response.status, body).message
-            return self._say("test call", f"{response.status}: {message}", "see the upstream's log")
-        reply = load_object(body) or {}
+            reply = await _chat(http, request)
+        except ApiError as error:
+            self._say("test call", error.message, "see the engine's log")
+            return False
         if plan.engine.info.router == "llama-swap" and plan.engine.can_render:
             await self._unseen_changes(plan, as_object(reply.get("usage")).get("prompt_tokens"))
+        self._judge_reply(reply, plan)
+        return True
+
+    def _judge_reply(self, reply: Json, plan: Plan) -> None:
         choice = (objects_in(reply.get("choices")) or [{}])[0]
         said = as_object(choice.get("message"))
         for call in objects_in(said.get("tool_calls")):
@@ -179,6 +195,23 @@ class _Examination:
         if choice.get("finish_reason") == "length":
             fix = "the test ran out of tokens; try again, or with reasoning switched off"
         return self._say("test call", finding, plan.route.fix_for_lost_calls or fix)
+
+    async def _prompt_speed(
+        self, http: aiohttp.ClientSession, model: str, context_size: int | None
+    ) -> None:
+        try:
+            tokens, seconds = await _time_prompt(http, model, _SHORT_PROMPT)
+            # On a fast engine, a short prompt would mostly measure the cost of any request.
+            has_room = tokens * _LONG_PROMPT / _SHORT_PROMPT < (context_size or 0)
+            if seconds < _QUICK and has_room:
+                tokens, seconds = await _time_prompt(http, model, _LONG_PROMPT)
+        except ApiError as error:
+            return self._say("prompt speed", f"not measured: {error.message}", warns=True)
+        if not tokens:
+            return self._say("prompt speed", "not measured, as the engine counts no tokens")
+        waits, is_slow = first_waits(tokens / seconds, context_size)
+        finding = f"{tokens / seconds:,.0f} tokens a second, so {waits}"
+        return self._say("prompt speed", finding, warns=is_slow)
 
     async def _unseen_changes(self, plan: Plan, prompt_tokens: object) -> None:
         """llama-swap's filters apply to a real request, and not to our probes."""
@@ -194,3 +227,31 @@ class _Examination:
             "alias; or, if it switches thinking off for every model, pass --starts-in content"
         )
         return self._say("filters", finding, fix)
+
+
+async def _chat(http: aiohttp.ClientSession, request: Json) -> Json:
+    try:
+        async with http.post("/v1/chat/completions", json=request) as response:
+            body = await response.read()
+    except TimeoutError:
+        raise ApiError(504, "no reply in five minutes") from None
+    if response.status != 200:
+        error = from_upstream(response.status, body)
+        raise ApiError(error.status, f"{response.status}: {error.message}")
+    return load_object(body) or {}
+
+
+async def _time_prompt(
+    http: aiohttp.ClientSession, model: str, sentences: int
+) -> tuple[int, float]:
+    """The tokens that the engine processed, and the seconds that it took."""
+    text = f"{secrets.token_hex(4)} {_FILLER * sentences}"  # no cache holds a random start
+    request = {"model": model, "messages": [{"role": "user", "content": text}], "max_tokens": 1}
+    start = time.perf_counter()
+    reply = await _chat(http, request)
+    seconds = time.perf_counter() - start
+    timings, usage = as_object(reply.get("timings")), as_object(reply.get("usage"))
+    if timings.get("prompt_n") and timings.get("prompt_ms"):  # these leave out a wait for a slot
+        return timings["prompt_n"], timings["prompt_ms"] / 1000
+    cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens") or 0
+    return (usage.get("prompt_tokens") or 0) - cached, seconds

@@ -1,5 +1,7 @@
 """The `chatsieve` command."""
 
+import contextlib
+import io
 import logging
 import sys
 
@@ -10,16 +12,19 @@ from proxy.cli.demo import demo
 from proxy.cli.dialects import dialects
 from proxy.cli.doctor import doctor
 from proxy.cli.launch.command import launch
+from proxy.cli.launch.model import how_to_start
 from proxy.cli.options import with_options
 from proxy.cli.parse import parse
 from proxy.cli.terminal import printable
-from proxy.engines.client import Client
+from proxy.engines.client import Client, Unreachable
 from proxy.engines.discovery import named_engine
 from proxy.engines.openai import WrongSetup
 from proxy.formats.table import Table
 from proxy.server.run import CannotListen, run, serve
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
+
+_PROBE_TIMEOUT = 3  # seconds; Windows takes two to report a refused connection
 
 
 @with_options()
@@ -46,6 +51,8 @@ async def _check_and_serve(settings: Settings, table: Table) -> None:
     client = Client(settings)
     try:
         await named_engine(settings).check_setup(settings, client)
+        if settings.upstream == Settings.upstream:  # a new user may not know that one is needed
+            await _warn_if_no_engine(settings, client)
     except WrongSetup as error:
         raise click.UsageError(printable(error.message)) from None
     except ApiError as error:  # the proxy may well start before its engine
@@ -53,6 +60,15 @@ async def _check_and_serve(settings: Settings, table: Table) -> None:
     finally:
         await client.close()
     await serve(settings, table)
+
+
+async def _warn_if_no_engine(settings: Settings, client: Client) -> None:
+    try:
+        with contextlib.suppress(TimeoutError):
+            await client.ask("/v1/models", {}, None, _PROBE_TIMEOUT)
+    except Unreachable:
+        message = f"no engine answers at {client.address} yet; {how_to_start(settings)}"
+        logging.getLogger("chatsieve").warning(message)
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:
@@ -65,6 +81,10 @@ def _without_request_bytes(record: logging.LogRecord) -> bool:
 
 
 def main() -> None:
+    # Windows gives a pipe or a file an old code page, which cannot hold a model's text.
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
     try:

@@ -20,7 +20,13 @@ from proxy.engines import connectors
 from proxy.engines.deltas import Head
 from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
-from proxy.wire.errors import ApiError, broke_off, from_upstream, out_of_descriptors
+from proxy.wire.errors import (
+    ApiError,
+    broke_off,
+    from_upstream,
+    out_of_descriptors,
+    with_overflow_words,
+)
 
 T = TypeVar("T")
 
@@ -40,12 +46,12 @@ class Unreachable(ApiError):
 
 
 class Refusal(ApiError):
-    """The upstream answered with an error. A chat client gets that answer as it is."""
+    """The upstream answered with an error. A chat client gets that answer, as `body`."""
 
     def __init__(self, status: int, body: bytes, head: Head | None = None) -> None:
         error = from_upstream(status, body)
         super().__init__(error.status, error.message, error.code)
-        self.body = body
+        self.body = with_overflow_words(body) if self.is_overflow else body
         self.head = head
 
 

@@ -77,11 +77,14 @@ def stop_signal() -> asyncio.Event:
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
 
-    def on_signal() -> None:
-        stop.set()
+    def on_signal(*_: object) -> None:
+        loop.call_soon_threadsafe(stop.set)
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
-    with contextlib.suppress(NotImplementedError):  # Windows
+    if sys.platform == "win32":  # its event loop takes no signal handlers
+        for number in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(number, on_signal)
+    else:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal)
     return stop
@@ -138,7 +141,7 @@ async def listening(
 
 def _notify(state: str) -> None:
     """systemd's readiness protocol, for a unit of Type=notify."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
+    if sys.platform != "win32" and (address := os.environ.get("NOTIFY_SOCKET")):
         with (
             socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender,
             contextlib.suppress(OSError),

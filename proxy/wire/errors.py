@@ -1,12 +1,13 @@
 """A failure, and the shape that each API gives it.
 
 Context overflow gets special care. Each engine words it differently, and an agent shortens its
-history only if it recognises the error, so all wordings become the one that agents know.
+history only if it recognises the error, so all wordings become the one that agents know. A chat
+client gets the engine's own error, with those words added to its message.
 """
 
 import re
 
-from proxy.jsonio import Json, as_object, load_object
+from proxy.jsonio import Json, as_object, dumps, load_object
 
 _OVERFLOW = "context_length_exceeded"
 _OVERFLOW_WORDS = re.compile(
@@ -77,3 +78,16 @@ def from_upstream(status: int, body: bytes) -> ApiError:
     if status < 400:
         status = error["code"] if error.get("code") in range(400, 600) else 502
     return ApiError(status, message or f"the upstream answered {status}")
+
+
+def with_overflow_words(body: bytes) -> bytes:
+    """An engine's overflow error with all its fields, and a message that any client recognises."""
+    parsed = load_object(body) or {}
+    error = as_object(parsed.get("error")) or parsed
+    if not isinstance(error.get("message"), str):
+        return body
+    words = f"{_OVERFLOW}: prompt is too long"
+    if "n_ctx" in error:  # OpenAI's wording, from which some clients read the size
+        words += f"; this model's maximum context length is {error['n_ctx']} tokens"
+    error["message"] += f" ({words})"
+    return dumps(parsed)

@@ -116,6 +116,19 @@ def test_context_overflow_is_the_400_that_agents_compact_on(path, body, llama, s
     assert error["message"].endswith(" tokens > 256 maximum")
 
 
+def test_a_chat_overflow_keeps_its_fields_and_gains_the_usual_words(llama, start_proxy):
+    server = llama(LAGUNA, ["Hi"], "--ctx-size", "256", parses=True)
+    body = {"messages": [{"role": "user", "content": "x" * 999}], "stream": True}
+    alone, ours = (
+        fetch(f"{each.url}/v1/chat/completions", body) for each in (server, start_proxy(server))
+    )
+    theirs, error = alone.json()["error"], ours.json()["error"]
+    assert (ours.status, error | {"message": ""}) == (400, theirs | {"message": ""})
+    assert error["message"].startswith(theirs["message"])
+    for words in ("context_length_exceeded", "prompt is too long", "context length is 256 tokens"):
+        assert words in error["message"]
+
+
 def test_what_would_wedge_an_agent_is_left_out(llama, steered):
     """The template refuses this effort, and a user after a result; the model cannot see."""
     strict = (

@@ -1,10 +1,12 @@
-"""`chatsieve launch` learns the model's name and context size from a real llama-server."""
+"""`chatsieve launch` and `doctor` learn the model's limits from a real llama-server."""
 
 import json
+import re
 
+from proxy.cli.launch.fit import first_waits
 from tests.support.launch import fake_agents
 from tests.support.llama import write_model
-from tests.support.models import LAGUNA
+from tests.support.models import HERMES, LAGUNA
 from tests.support.processes import run
 
 
@@ -26,3 +28,23 @@ def test_a_router(llama, tmp_path):
         assert run("launch", "codex", *flags, env=env).stderr.endswith("lists first, second\n")
     argv = json.loads(run("launch", "codex", "--model", "second", env=env).stdout)["argv"]
     assert {'model="second"', "model_context_window=24576"} <= set(argv)
+
+
+def test_doctor_says_which_agents_fit_and_how_long_they_take(llama):
+    call = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
+
+    def doctor(size):
+        server = llama(HERMES, [HERMES.thought + call], "-c", size, parses=True)
+        return run("doctor", "--upstream", server.url)
+
+    small, larger = doctor(4096), doctor(16384)
+    assert (small.returncode, larger.returncode) == (1, 0)
+    assert re.search(r"FAIL +context +4,096 tokens.*\n +fix: .* -c 65536", small.stdout)
+    assert re.search(r"16,384 tokens, enough for pi, .*; not for .*claude \(32,768", larger.stdout)
+    assert re.search(r"prompt speed +[\d,]+ tokens a second", larger.stdout)
+
+
+def test_a_slow_engine_is_a_warning():
+    text, is_slow = first_waits(25, 16384)
+    assert is_slow and "opencode 5 min" in text and "claude" not in text
+    assert not first_waits(2000, 65536)[1]

@@ -388,7 +388,7 @@ def test_doctor_shows_its_test_call_on_one_line(llama):
     call = '<tool_call>\n{"name": "get_weather", "arguments": {\n"city": "Paris"}}\n</tool_call>'
     failed, output = doctor(llama(HERMES, [HERMES.thought + call], "--special"))
     assert not failed
-    assert output.endswith('test call     get_weather { "city": "Paris"}\n')
+    assert 'test call     get_weather { "city": "Paris"}\n' in output
 
 
 def test_doctor_names_each_problem(llama):
@@ -398,7 +398,7 @@ def test_doctor_names_each_problem(llama):
     assert doctor(llama(NO_TOOLS))[0] == ["dialect"]
     server = llama(KIMI, texts, "--special", "--api-key", "k")
     assert doctor(server)[0] == ["key"]
-    assert doctor(server, "--api-key", "k")[0] == []
+    assert doctor(server, "--api-key", "k", "--constrain", "forced")[0] == []
     assert doctor(server, "--api-key", "k", "--model-id", "other")[0] == ["model"]
     assert doctor(server, "--api-key", "k", "--upstream", f"{server.url}/v1")[0] == ["reachable"]
     server.stop()

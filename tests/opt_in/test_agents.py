@@ -1,31 +1,25 @@
-"""Real coding agents work from scripted model text: make test-agents.
-
-Each is started in both ways: through `chatsieve launch`, and from its file in examples/agents.
-"""
+"""Real coding agents work from scripted model text: make test-agents."""
 
 import json
+import re
 import shutil
-import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.support.formats import write_call
-from tests.support.launch import list_models
-from tests.support.parse import TABLE, tools_of
-from tests.support.processes import CHATSIEVE, ROOT, clean_environment
-from tests.support.stand_in import answer
+from proxy.cli.launch.agents import AGENTS
+from tests.support.agent_models import DONE, THOUGHT, CountingEngine, Script, calling, direct
+from tests.support.agents import ARGUMENTS, PROMPT, Desk, Terminal
+from tests.support.launch import list_models, printed_files
+from tests.support.models import GLM
+from tests.support.processes import CHATSIEVE, ROOT
+from tests.support.stand_in import StandIn, answer
 
 pytestmark = pytest.mark.agents
-MODULES = ROOT / ".tools/agents/node_modules"
-TEXT = 'Written "through" <chatsieve> & é.\n'
-PROMPT = "Write the file."
-ARGUMENTS = {
-    "claude": ["-p", PROMPT, "--allowedTools", "Write"],
-    "codex": ["exec", "-s", "workspace-write", PROMPT],
-    "opencode": ["run", "--pure", PROMPT],
-}
-# Each agent's example, and where in the home folder it goes.
+every_agent = pytest.mark.parametrize("agent", AGENTS)
+GLM_FLAGS = ["--dialect", "glm"]
+# An agent's example, and where in the home folder it goes.
 EXAMPLES = {
     "claude": ("claude-code.json", ".claude/settings.json"),
     "codex": ("codex.toml", ".codex/config.toml"),
@@ -33,119 +27,178 @@ EXAMPLES = {
 }
 
 
-class Desk:
-    """A new user's home folder and project, with the agents on the PATH."""
-
-    def __init__(self, folder):
-        self.home, self.work = folder / "home", folder / "work"
-        self.home.mkdir()
-        subprocess.run(["git", "init", "--quiet", self.work], check=True)
-        # npm may skip the install scripts that link these two programs into .bin.
-        (claude,) = MODULES.glob("@anthropic-ai/claude-code-linux-*[46]")
-        opencode = min(MODULES.glob("opencode-linux-*/bin"), key=lambda path: len(str(path)))
-        path = [claude, opencode, MODULES / ".bin", Path(shutil.which("node")).parent]
-        off = ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS")
-        self.variables = {
-            "HOME": str(self.home),
-            "PATH": ":".join([*map(str, path), "/usr/bin", "/bin"]),
-            "PYTHONPATH": clean_environment().get("PYTHONPATH", ""),
-            "DO_NOT_TRACK": "1",
-        } | {f"OPENCODE_DISABLE_{name}": "1" for name in off}
-
-    def save(self, place, text):
-        (self.home / place).parent.mkdir(parents=True)
-        (self.home / place).write_text(text)
-
-    def run(self, *argv, **variables):
-        result = subprocess.run(
-            argv,
-            cwd=self.work,
-            env=self.variables | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    def launch(self, upstream, agent, *arguments, flags=()):
-        list_models(upstream, {"org/local": 65536}, key="secret")
-        options = ["--upstream", upstream.url, "--dialect", "glm", *flags]
-        argv = [CHATSIEVE, "launch", agent, *options, "--", *arguments]
-        return self.run(*argv, CHATSIEVE_API_KEY="secret")
-
-
 @pytest.fixture
 def desk(tmp_path):
     return Desk(tmp_path)
 
 
-def calling(tool, arguments):
-    return f"I will write it.</think>{write_call(TABLE.named('glm'), tool, arguments)}"
+@pytest.fixture
+def on_llama_server(llama, upstream):
+    """Returns the address of a real llama-server whose model follows the script."""
+
+    def start(script):
+        texts = [*script.replies, script.aside]
+        # The model's tokens are bytes, and only a recurrent one reads so many of them quickly.
+        flags = ["-c", 262144, "--override-kv", "mamba.context_length=int:262144", "--parallel", 1]
+        server = llama(GLM, texts, *flags, parses=True, recurrent=True)
+        direct(upstream, server, script, texts)
+        return upstream
+
+    return start
 
 
-def script_a_write(upstream, agent, path):
-    """Makes the model write the file with this agent's tool. Returns the call's arguments."""
-    tool, arguments = {
-        "claude": ("Write", {"file_path": str(path), "content": TEXT}),
-        "codex": ("exec_command", {"cmd": f"printf %s '{TEXT}' > out.txt"}),
-        "opencode": ("write", {"filePath": str(path), "content": TEXT}),
-    }[agent]
-
-    async def model(request):
-        body = await request.json()
-        has_called = any(message["role"] == "tool" for message in body["messages"])
-        if has_called or tool not in tools_of(body.get("tools")):
-            return await answer(request, "It worked.</think>The file is written.")
-        return await answer(request, calling(tool, arguments))
-
-    upstream.chat = model
-    return arguments
+@every_agent
+def test_an_edit_through_llama_server(agent, on_llama_server, desk):
+    script = Script(agent, desk.work)
+    output = desk.launch(on_llama_server(script), agent, *ARGUMENTS[agent])
+    assert script.is_done and DONE in output, output
+    assert "Model metadata" not in output  # Codex's warning
+    left = {path.name for path in desk.work.iterdir() if not path.name.startswith(".aider.")}
+    assert left == {".git", "note.txt"}
 
 
-def check_the_write(upstream, output, path, arguments):
-    assert "The file is written." in output
-    bodies = [seen.json() for seen in upstream.chats]
-    first, second = (body["messages"] for body in bodies if body.get("tools"))
-    assert path.exists(), second[-1]
-    assert path.read_text() == TEXT
-    assert second[: len(first)] == first
-    assert [message["role"] for message in second].count("system") == 1
-    assert second[len(first)]["reasoning_content"] == "I will write it."
-    assert json.loads(second[len(first)]["tool_calls"][0]["function"]["arguments"]) == arguments
+@pytest.mark.parametrize("agent", EXAMPLES)
+def test_an_edit_in_a_terminal(agent, on_llama_server, desk, keep):
+    script = Script(agent, desk.work)
+    engine = on_llama_server(script)
+    terminal = keep(Terminal(desk, CHATSIEVE, "launch", agent, "--upstream", engine.url))
+    for question, *keys in FIRST_SCREENS[agent]:
+        terminal.wait_for(question)
+        terminal.press(*keys)
+    terminal.wait_for(PROMPT)
+    terminal.press("Enter")
+    if agent == "claude":
+        terminal.wait_for("Do you want to make this edit")
+        assert not script.is_done
+        terminal.press("Enter")
+    terminal.wait_for(DONE)
+    assert script.is_done
+
+
+# What a new user sees, and the keys that answer it.
+FIRST_SCREENS = {
+    "claude": [
+        ("Choose the text style", "Enter"),
+        ("Press Enter to continue", "Enter"),
+        ("trust this folder", "Down", "Enter"),
+        ("for shortcuts", PROMPT),
+    ],
+    "codex": [("Trust", "Enter"), ("for shortcuts", PROMPT)],
+    "opencode": [("Ask anything", PROMPT)],
+}
+
+
+def long_task(agent, upstream, desk, size, claimed=None):
+    """The model reads more than `size` tokens before it edits."""
+    script = Script(agent, desk.work, pages=size // 1600)
+    engine = CountingEngine(upstream, script, size, claimed)
+    arguments, typed = ARGUMENTS[agent], ""
+    if agent == "aider":  # its history grows only by the user's messages
+        arguments, typed = arguments[:-2], f"{PROMPT}\n" * (len(script.replies) + 2)
+    output = desk.launch(engine, agent, *arguments, flags=GLM_FLAGS, typed=typed, check=False)
+    print(engine.prompt_sizes, engine.overflows, output[-3000:])
+    return script, engine, output
+
+
+@every_agent
+def test_it_compacts_before_the_smallest_context_is_full(agent, upstream, desk):
+    script, engine, _ = long_task(agent, upstream, desk, AGENTS[agent].smallest_context)
+    assert (script.is_done, engine.overflows) == (True, 0)
+    sizes = engine.prompt_sizes
+    shrinks = sum(after < before for before, after in pairwise(sizes))
+    assert shrinks < len(sizes) / 2 or agent == "aider"  # which summarises after every reply
+
+
+@every_agent
+def test_it_recognises_an_overflow(agent, upstream, desk):
+    size = AGENTS[agent].smallest_context
+    script, engine, output = long_task(
+        agent, upstream, desk, size, claimed=size * 20 if agent == "aider" else size * 2
+    )
+    assert engine.overflows
+    if agent == "aider":  # it leaves the remedy to the user
+        assert "has hit a token limit" in output
+        return
+    if agent == "codex":  # it ends the turn, and compacts at the start of the next
+        desk.launch(
+            engine, agent, *ARGUMENTS[agent][:-1], "resume", "--last", "Go on.", flags=GLM_FLAGS
+        )
+    assert script.is_done
+
+
+@every_agent
+def test_nothing_goes_to_a_cloud(agent, upstream, keep, desk):
+    """The user's files and variables all lead to a mock of a cloud, and are left as they are."""
+    cloud = keep(StandIn())
+    list_models(cloud, {"theirs": 200000})
+    files = printed_files(desk.launch(cloud, agent, flags=["--print"]))
+    files = {
+        place: text.replace("http://127.0.0.1:8080", cloud.url) for place, text in files.items()
+    }
+    variables = cloud_variables(agent, desk, cloud.url)
+    if agent == "claude":
+        settings = json.loads(files["~/.claude/settings.json"])
+        settings["env"] |= variables
+        files["~/.claude/settings.json"] = json.dumps(settings)
+    # Under our own name, the provider would simply be overwritten.
+    files = {place: re.sub(r"chatsieve(?!-models)", "cloud", text) for place, text in files.items()}
+    saved = {desk.save(place, text): text for place, text in files.items()}
+    script = Script(agent, desk.work)
+    engine = CountingEngine(upstream, script)
+    desk.launch(engine, agent, *ARGUMENTS[agent], flags=GLM_FLAGS, **variables)
+    assert script.is_done
+    assert [seen.target for seen in cloud.seen if seen.body] == []
+    sent = {(seen.json()["model"], seen.headers["Authorization"]) for seen in upstream.chats}
+    assert sent == {("org/local", "Bearer secret")}
+    assert {path: path.read_text() for path in saved} == saved
+
+
+def cloud_variables(agent, desk, url):
+    vendors = ("OPENAI", "ANTHROPIC", "OPENROUTER", "GEMINI", "CUSTOM", "COPILOT_PROVIDER")
+    variables = {f"{vendor}_API_KEY": "theirs" for vendor in vendors}
+    variables |= {f"{vendor}_BASE_URL": url for vendor in vendors}
+    variables |= {"OPENAI_API_BASE": url, "OPENAI_MODEL": "theirs", "AIDER_MODEL": "gpt-4o"}
+    if agent == "claude":  # every switch and address that the installed version knows
+        program = Path(shutil.which("claude", path=desk.variables["PATH"])).read_bytes()
+        for name in set(re.findall(rb"CLAUDE_CODE_(?:USE_[A-Z_]+|SKIP_[A-Z_]+_AUTH)", program)):
+            variables[name.decode()] = "1"
+        for name in set(re.findall(rb"(?:ANTHROPIC|CLAUDE)_[A-Z_]*BASE_URL", program)):
+            variables[name.decode()] = url
+        assert "CLAUDE_CODE_USE_GATEWAY" in variables
+    return variables
 
 
 @pytest.mark.parametrize("flags", [[], ["--stream-arguments"]], ids=["whole", "live"])
-@pytest.mark.parametrize("agent", ARGUMENTS)
-def test_a_launched_agent_writes_a_file(agent, flags, upstream, desk):
+@pytest.mark.parametrize("agent", EXAMPLES)
+def test_the_history_only_grows(agent, flags, upstream, desk):
     # A lasting set-up for a proxy that is not running must not get in the way.
     example, place = EXAMPLES[agent]
     desk.save(place, (ROOT / "examples/agents" / example).read_text().replace(":8080", ":9"))
-    arguments = script_a_write(upstream, agent, desk.work / "out.txt")
-    output = desk.launch(upstream, agent, *ARGUMENTS[agent], flags=flags)
-    check_the_write(upstream, output, desk.work / "out.txt", arguments)
-    assert {(seen.json()["model"], seen.headers["Authorization"]) for seen in upstream.chats} == {
-        ("org/local", "Bearer secret")
-    }
-    assert {path.name for path in desk.work.iterdir()} == {".git", "out.txt"}
+    script = Script(agent, desk.work)
+    engine = CountingEngine(upstream, script)
+    desk.launch(engine, agent, *ARGUMENTS[agent], flags=[*GLM_FLAGS, *flags])
+    assert script.is_done
+    bodies = [seen.json() for seen in upstream.chats]
+    first, second, third = (body["messages"] for body in bodies if body.get("tools"))
+    assert second[: len(first)] == first and third[: len(second)] == second
+    assert [message["role"] for message in third].count("system") == 1
+    assert third[len(second)]["reasoning_content"] == THOUGHT
+    call = third[len(second)]["tool_calls"][0]["function"]
+    assert calling(call["name"], json.loads(call["arguments"])) == script.replies[1]
 
 
-@pytest.mark.parametrize("source", ["example", "printed"])
-@pytest.mark.parametrize("agent", ARGUMENTS)
-def test_a_lasting_setup_writes_a_file(agent, source, upstream, start_proxy, desk):
-    proxy = start_proxy(upstream, "--api", "messages", "--api", "responses", "--dialect", "glm")
-    example, place = EXAMPLES[agent]
-    text = (ROOT / "examples/agents" / example).read_text()
-    if source == "printed":
-        printed = desk.launch(upstream, agent, flags=["--print"])
-        text = printed.partition(f"# Put this in ~/{place}")[2].partition("\n")[2]
-    desk.save(place, text.replace("http://127.0.0.1:8080", proxy.url))
-    arguments = script_a_write(upstream, agent, desk.work / "out.txt")
-    output = desk.run(agent, *ARGUMENTS[agent], CHATSIEVE_API_KEY="secret")
-    check_the_write(upstream, output, desk.work / "out.txt", arguments)
-    if source == "printed":
-        assert upstream.chats[-1].headers["Authorization"] == "Bearer secret"
+@every_agent
+def test_a_lasting_setup(agent, upstream, start_proxy, desk):
+    script = Script(agent, desk.work)
+    engine = CountingEngine(upstream, script)
+    proxy = start_proxy(upstream, "--api", "messages", "--api", "responses", *GLM_FLAGS)
+    for place, text in printed_files(desk.launch(engine, agent, flags=["--print"])).items():
+        text = text.replace("THE ENGINE'S KEY", "secret")
+        desk.save(place, text.replace("http://127.0.0.1:8080", proxy.url))
+    shell = ["sh", "-c", '. ~/.profile; exec "$@"', "sh"] if agent == "copilot" else []
+    desk.run(*shell, agent, *ARGUMENTS[agent], CHATSIEVE_API_KEY="secret")
+    assert script.is_done
+    assert upstream.chats[-1].headers["Authorization"] == "Bearer secret"
 
 
 def test_codex_hands_a_task_to_another_agent(upstream, desk):
@@ -166,6 +219,8 @@ def test_codex_hands_a_task_to_another_agent(upstream, desk):
         return await answer(request, calling(f"collaboration__{tool}", arguments))
 
     upstream.chat = model
-    output = desk.launch(upstream, "codex", "exec", "-c", "features.multi_agent_v2=true", PROMPT)
+    list_models(upstream, {"local": 65536})
+    arguments = ["exec", "-c", "features.multi_agent_v2=true", PROMPT]
+    output = desk.launch(upstream, "codex", *arguments, flags=GLM_FLAGS)
     assert "My helper counted nine." in output
     assert any(b"from the agent /root to /root/counter" in seen.body for seen in upstream.chats)

@@ -8,15 +8,21 @@ import signal
 import subprocess
 import termios
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 
-from tests.support.launch import fake_agents, list_models
+from proxy.cli.launch.agents import AGENTS
+from proxy.cli.launch.agents.agent import Invocation, Target
+from proxy.cli.launch.model import how_to_start
+from proxy.settings import Settings
+from tests.support.launch import fake_agents, list_models, printed_files
 from tests.support.processes import CHATSIEVE, ROOT, clean_environment, free_port, listens, run
 
 MODEL = 'org/a "b" é🙂'
+TARGET = Target("http://127.0.0.1:1234", "org/local", 70000, sees_images=True, key="secret")
 ASK = """
 from urllib.request import Request, urlopen
 def ask(url, body, key):
@@ -50,7 +56,9 @@ def lines(result):
 
 def test_claude_code(launch, upstream, tmp_path):
     list_models(upstream, {MODEL: 40000}, key="secret")
-    theirs = {"ANTHROPIC_API_KEY": "real", "CLAUDE_CODE_USE_BEDROCK": "1", "no_proxy": "a.test"}
+    switches = ("BEDROCK", "GATEWAY", "ANTHROPIC_GOOGLE_CLOUD", "A_CLOUD_OF_NEXT_YEAR")
+    clouds = {"ANTHROPIC_API_KEY": "real"} | {f"CLAUDE_CODE_USE_{name}": "1" for name in switches}
+    theirs = clouds | {"no_proxy": "a.test"}
     theirs |= {"CHATSIEVE_PORT": str(upstream.port), "CHATSIEVE_HOST": "127.0.0.2"}
     arguments = ["-p", "two words", "--model", "x", "--", "--print"]
     given, reply = lines(
@@ -59,16 +67,69 @@ def test_claude_code(launch, upstream, tmp_path):
         )
     )
     env = given["env"]
-    assert given["argv"] == arguments
+    assert given["argv"] == ["--permission-mode", "default", *arguments]
     assert env["ANTHROPIC_MODEL"] == env["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == MODEL
     assert env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "40000"
-    assert not env.keys() & {"ANTHROPIC_API_KEY", "CLAUDE_CODE_USE_BEDROCK"}
+    assert not env.keys() & clouds.keys()
     assert env["no_proxy"] == env["NO_PROXY"] == "a.test,127.0.0.1"
     assert reply["content"] == [{"type": "text", "text": "Hello."}]
     assert upstream.chats[-1].headers["Authorization"] == "Bearer secret"
     address, _, port = env["ANTHROPIC_BASE_URL"].rpartition(":")
     assert (address, listens(int(port))) == ("http://127.0.0.1", False)
     assert [*(tmp_path / "home").iterdir(), *(tmp_path / "temp").iterdir()] == []
+
+
+@pytest.mark.parametrize(
+    "arguments, place",
+    [
+        (["--permission-mode=plan"], None),
+        (["--dangerously-skip-permissions"], None),
+        (["--settings", '{"permissions": {"defaultMode": "plan"}}'], None),
+        ([], ".claude/settings.json"),
+        ([], ".claude/settings.local.json"),
+    ],
+)
+def test_claude_code_keeps_a_mode_that_the_user_chose(tmp_path, monkeypatch, arguments, place):
+    monkeypatch.chdir(tmp_path)
+    if place:
+        (tmp_path / ".claude").mkdir()
+        (tmp_path / place).write_text('\ufeff{"permissions":\r\n{"defaultMode": "plan"}}')
+    user = Invocation(arguments, {"CLAUDE_CONFIG_DIR": str(tmp_path / "none")})
+    assert not AGENTS["claude"].for_one_run(TARGET, user, tmp_path).arguments
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_each_agent_is_told_of_the_model_and_no_key_is_shown(name, tmp_path):
+    agent, user = AGENTS[name], Invocation([], {})
+    setup = agent.for_one_run(TARGET, user, tmp_path)
+    printed = str(agent.lasting(TARGET, user))
+    for told in (str(setup), printed):
+        assert TARGET.url in told and TARGET.model in told
+        assert "70000" in told or "52500" in told  # the context, or what a reply leaves of it
+        assert "17500" in told or name == "codex"  # which has no setting for the reply's size
+    assert "secret" not in str(setup.arguments) + printed
+    assert all(path.parent == tmp_path for path in setup.files)
+    blind = agent.for_one_run(replace(TARGET, sees_images=False), user, tmp_path)
+    assert blind != setup or name in ("claude", "copilot")  # these two have no setting for it
+
+
+def test_with_no_agent_they_are_listed(tmp_path):
+    (tmp_path / "codex").touch(0o755)
+    result = run("launch", env={"PATH": str(tmp_path)})
+    rows = {line.split()[0]: line for line in result.stdout.splitlines() if line}
+    assert (result.returncode, rows.keys() >= AGENTS.keys()) == (0, True)
+    assert rows["codex"].endswith("  yes") and f"{AGENTS['codex'].first_request:,}" in rows["codex"]
+    assert rows["pi"].endswith("no: npm install -g @earendil-works/pi-coding-agent")
+
+
+def test_an_agents_flag_needs_the_two_dashes():
+    assert "chatsieve launch claude -- -p" in failure(run("launch", "claude", "-p", "hi"))
+
+
+def test_the_default_address_comes_with_a_command_for_an_engine():
+    assert "`llama-server -m" in how_to_start(Settings())
+    assert "--upstream" in how_to_start(Settings())
+    assert "llama-server" not in how_to_start(Settings(upstream="http://127.0.0.1:9"))
 
 
 def test_codex(launch, upstream):
@@ -97,7 +158,8 @@ def test_opencode_with_an_alias_and_settings_of_the_users_own(launch, config):
     assert (settings["model"], settings["theme"]) == ("chatsieve/quick", "x")
     assert list(settings["provider"]) == ["other", "chatsieve"]
     limit = {"context": 40000, "output": 10000}
-    assert settings["provider"]["chatsieve"]["models"] == {"quick": {"limit": limit}}
+    assert settings["provider"]["chatsieve"]["models"]["quick"]["limit"] == limit
+    assert settings["enabled_providers"] == ["chatsieve"]
 
 
 def test_a_failed_run_gives_its_status_and_keeps_the_log(launch):
@@ -228,10 +290,12 @@ def test_behind_llama_swap_the_model_keeps_the_name_that_swaps_it_in(launch, ups
 def test_print_shows_what_the_examples_hold(launch, upstream, tmp_path, agent, example, flag):
     list_models(upstream, {"local": 65536})
     result = launch(agent, "--print", "--stream-arguments", env={"PATH": str(tmp_path)})
-    _, command, _, _, *text = result.stdout.splitlines()
+    command = result.stdout.splitlines()[1]
+    *_, text = printed_files(result.stdout).values()
     assert command == f"chatsieve --upstream {upstream.url} --stream-arguments --port 8080{flag}"
     read = tomllib.loads if agent == "codex" else json.loads
-    assert read("\n".join(text)) == read((ROOT / "examples/agents" / example).read_text())
+    example_text = (ROOT / "examples/agents" / example).read_text()
+    assert read(text) == read(example_text.replace("# model_catalog_json", "model_catalog_json"))
 
 
 def test_print_shows_no_key_and_avoids_the_engines_port(launch, upstream):

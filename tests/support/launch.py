@@ -1,8 +1,11 @@
 """For tests of `chatsieve launch`: an upstream that lists models, and agents that are scripts."""
 
+import re
 import sys
 
 from aiohttp import web
+
+from proxy.cli.launch.agents import AGENTS
 
 # Prints what it was given. The test's own lines follow.
 _FAKE_AGENT = f"""#!{sys.executable} -S
@@ -29,7 +32,7 @@ def fake_agents(folder, script=""):
     """Returns the variables under which `launch` finds them, with an empty home and temp folder."""
     for name in ("bin", "home", "temp"):
         (folder / name).mkdir(exist_ok=True)
-    for name in ("claude", "codex", "opencode"):
+    for name in AGENTS:
         (folder / "bin" / name).write_text(_FAKE_AGENT + script)
         (folder / "bin" / name).chmod(0o755)
     return {
@@ -37,3 +40,9 @@ def fake_agents(folder, script=""):
         "HOME": str(folder / "home"),
         "TMPDIR": str(folder / "temp"),
     }
+
+
+def printed_files(output):
+    """The text of each file that `launch --print` shows, by where it goes."""
+    parts = re.split(r"^# Put this in ([^,\n]*).*:\n", output, flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))

@@ -35,12 +35,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=20, pause=0.02):
     """Waits for a state. The limit only ends a test that has already failed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

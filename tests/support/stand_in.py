@@ -42,7 +42,7 @@ def spaced(event):
     return b"data: " + json.dumps(json.loads(event[5:])).encode() + b"\n\n"
 
 
-def stream_of(text, finish="stop", model="laguna", size=3, **first):
+def stream_of(text, finish="stop", model="laguna", size=3, usage=USAGE, **first):
     return [
         chunk({"role": "assistant", "content": None}, model=model, **first),
         *(
@@ -50,7 +50,7 @@ def stream_of(text, finish="stop", model="laguna", size=3, **first):
             for at in range(0, len(text), size)
         ),
         chunk({}, finish, model),
-        event({"choices": [], "model": model, "object": "chat.completion.chunk", "usage": USAGE}),
+        event({"choices": [], "model": model, "object": "chat.completion.chunk", "usage": usage}),
         b"data: [DONE]\n\n",
     ]
 

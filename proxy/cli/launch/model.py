@@ -23,6 +23,7 @@ _TIMEOUT = 10
 class Model:
     name: str  # as requests must give it
     context_size: int | None
+    sees_images: bool | None  # None if the engine does not say
     how_to_enlarge: str  # a fix for too small a context, with {size} for the size that is needed
 
 
@@ -47,7 +48,9 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
             raise _no_such_model(upstream, name)
         raise click.ClickException(printable(f"{name} did not load; the router's log says why"))
     size = info.context_size or upstream.context_sizes.get(name)
-    return Model(asked if asked and alias else name, size, _how_to_enlarge(info))
+    # Where an engine is silent, the proxy passes images on, but no agent should be invited to.
+    sees_images = info.sees_images if info.engine == "llama-server" else None
+    return Model(asked if asked and alias else name, size, sees_images, how_to_enlarge(info))
 
 
 async def _check_reachable(client: Client, settings: Settings, credentials: Credentials) -> None:
@@ -57,7 +60,7 @@ async def _check_reachable(client: Client, settings: Settings, credentials: Cred
     except WrongSetup as error:
         raise click.ClickException(printable(error.message)) from None
     except (ApiError, TimeoutError):
-        fix = "start it there, or give its address with --upstream"
+        fix = how_to_start(settings)
         raise click.ClickException(f"no engine answers at {client.address}; {fix}") from None
     _check_key(status)
     if status == 503:
@@ -100,7 +103,15 @@ def _choices(upstream: ModelInfo) -> str:
     return printable(f"the upstream lists {', '.join(upstream.models) or 'none'}")
 
 
-def _how_to_enlarge(info: ModelInfo) -> str:
+def how_to_start(settings: Settings) -> str:
+    """The fix for an engine that does not answer."""
+    if settings.upstream != Settings.upstream or settings.upstream_socket:
+        return "start it there, or give its address with --upstream"
+    command = "llama-server -m MODEL.gguf -c 65536 --port 8081"
+    return f"start one with `{command}`, or name another with --upstream URL"
+
+
+def how_to_enlarge(info: ModelInfo) -> str:
     fixes = {
         "llama-server": "start llama-server with -c {size} or more (times N, with --parallel N)",
         "vllm": "start vLLM with --max-model-len {size} or more",

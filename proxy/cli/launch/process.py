@@ -7,24 +7,31 @@ terminal sends Ctrl-C to that whole group. Agents use it to cancel a reply, so h
 
 With no terminal, a signal may be sent to this process or to its group, and there is no telling
 which. So the agent gets a group of its own, and every signal is passed on.
+
+Windows is always like the first case: Ctrl-C and Ctrl-Break go to every process on the console.
 """
 
 import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping
 
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+from proxy.cli.launch import windows
+
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _SIGNALS = [
     each for each in signal.Signals if each.name in (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP")
 ]
 
 
-async def run_agent(argv: list[str], environment: Mapping[str, str]) -> int:
+async def run_agent(program: str, arguments: list[str], environment: Mapping[str, str]) -> int:
     """Returns the agent's status as a shell would: 128 + N if signal N ended it."""
+    is_windows = sys.platform == "win32"
+    argv = windows.command_line(program, arguments) if is_windows else [program, *arguments]
     loop = asyncio.get_running_loop()
-    has_terminal = _has_terminal()
+    has_terminal = is_windows or _has_terminal()
     agent: subprocess.Popen[bytes] | None = None
 
     def pass_on(number: int) -> None:
@@ -51,5 +58,5 @@ def _has_terminal() -> bool:
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY))
     except OSError:
-        return os.name == "nt"
+        return False
     return True

@@ -30,7 +30,7 @@ class OpenClaw(Agent):
     harmless_variables = ("OPENCLAW_LOG_LEVEL", "OPENCLAW_THEME")
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:
-        config = _config(target) | {
+        config: Json = _config(target) | {
             "gateway": {"mode": "local", "port": _GATEWAY_PORT},
             "memory": {"search": {"provider": "none"}},
             # The user's own rules for commands do not reach this profile, so it must ask.

@@ -260,3 +260,19 @@ def test_a_request_asks_a_silent_upstream_what_it_is_only_once(
     for_chat = len(upstream.seen)
     assert fetch(proxy.url + path, body | {"padding": " " * padding}).status == 200
     assert len(upstream.seen) == 2 * for_chat
+
+
+def test_a_limit_of_zero_only_fills_the_prompt_cache(llama, start_proxy):
+    proxy = start_proxy(llama(LAGUNA, [LAGUNA.thought + LAGUNA.answer], parses=True), *APIS)
+    client = anthropic.Anthropic(base_url=proxy.url, api_key="none")
+    first = client.messages.create(**MESSAGES | {"max_tokens": 0})
+    with client.messages.stream(**MESSAGES | {"max_tokens": 0}) as events:
+        second = events.get_final_message()
+    for reply in (first, second):
+        assert (reply.content, reply.stop_reason, reply.usage.output_tokens) == (
+            [],
+            "max_tokens",
+            0,
+        )
+    assert second.usage.cache_read_input_tokens >= first.usage.input_tokens - 1 > 0
+    assert fetch(f"{proxy.url}/v1/messages", MESSAGES | {"max_tokens": -1}).status == 400

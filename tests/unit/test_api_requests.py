@@ -1,5 +1,6 @@
 """Messages and Responses requests, as chat requests."""
 
+import jsonschema
 import pytest
 
 from proxy.apis.messages.request import translate as messages
@@ -275,3 +276,24 @@ def test_a_trailing_assistant_message_stays_last():
     history = [*QUESTION, {"role": "assistant", "content": "The answer is "}]
     assert from_messages(messages=history)["messages"] == history
     assert from_responses(input=history)["messages"] == history
+
+
+@pytest.mark.parametrize(
+    "kind, more, arguments",
+    [
+        ("bash_20250124", {}, {"restart": True}),
+        ("text_editor_20250124", {}, {"command": "undo_edit", "path": "a"}),
+        ("text_editor_20250728", {}, {"command": "insert", "path": "a", "insert_text": "b"}),
+        ("memory_20250818", {}, {"command": "rename", "old_path": "a", "new_path": "b"}),
+        (
+            "computer_20250124",
+            {"display_width_px": 800, "display_height_px": 600},
+            {"action": "scroll", "coordinate": [1, 2], "scroll_direction": "up"},
+        ),
+    ],
+)
+def test_a_tool_that_the_client_runs_is_offered_with_a_schema(kind, more, arguments):
+    tools = [{"type": kind, "name": "it"} | more, {"type": "web_search_20250305", "name": "web"}]
+    (function,) = [tool["function"] for tool in from_messages(tools=tools)["tools"]]
+    assert (function["name"], bool(function["description"])) == ("it", True)
+    jsonschema.validate(arguments, function["parameters"] | {"additionalProperties": False})

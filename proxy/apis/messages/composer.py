@@ -8,6 +8,7 @@ them. One block is open at a time, and a stream tells of it in three steps:
 Closed blocks are kept, so the same composer also gives the reply to a request that did not stream.
 """
 
+from dataclasses import replace
 from typing import ClassVar
 
 from proxy.apis.translated import Outcome
@@ -125,3 +126,16 @@ class MessagesComposer:
 
     def _event(self, step: str) -> Json:
         return {"type": f"content_block_{step}", "index": len(self._blocks)}
+
+
+class PrewarmingComposer(MessagesComposer):
+    """For `max_tokens: 0`, which only fills the prompt cache. The engine's one token is dropped."""
+
+    def write(self, event: Event) -> list[Json]:
+        return []
+
+    def more(self, text: str) -> bytes:
+        return b""
+
+    def end(self, outcome: Outcome) -> list[Json]:
+        return super().end(replace(outcome, finish_reason="length", completion_tokens=0))

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.apis.engine_fields import with_engine_fields
 from proxy.apis.fields import Fields
-from proxy.apis.messages.composer import MessagesComposer
+from proxy.apis.messages.composer import MessagesComposer, PrewarmingComposer
 from proxy.apis.messages.history import History
 from proxy.apis.messages.tools import Toolbox
 from proxy.apis.translated import Api, Composer
@@ -33,8 +33,12 @@ def translate(body: Any) -> tuple[Json, Composer]:
     history = History(request, toolbox)
     chat = {"model": model, "messages": history.messages()}
     chat |= request.pick(max_tokens=int, temperature=float, top_p=float, top_k=int, stream=bool)
-    if chat.get("max_tokens", 1) < 1:
-        raise bad_field("max_tokens", "must be at least 1")
+    if chat.get("max_tokens", 0) < 0:
+        raise bad_field("max_tokens", "must not be negative")
+    composer = MessagesComposer(model)
+    if chat.get("max_tokens") == 0:
+        # vLLM refuses a limit of 0, and Ollama takes it for no limit.
+        chat["max_tokens"], composer = 1, PrewarmingComposer(model)
     if request.get("stop_sequences", list):
         chat["stop"] = request.strings("stop_sequences")
     output = request.child("output_config")
@@ -45,7 +49,7 @@ def translate(body: Any) -> tuple[Json, Composer]:
         schema = {"name": "answer", "schema": wanted.need("schema", dict)}
         chat["response_format"] = {"type": "json_schema", "json_schema": schema}
     chat |= _thinking(request.child("thinking")) | toolbox.chat_fields()
-    return with_engine_fields(chat, request, _API_FIELDS), MessagesComposer(model)
+    return with_engine_fields(chat, request, _API_FIELDS), composer
 
 
 API = Api("messages", translate, needs_limit=True)

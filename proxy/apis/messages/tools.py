@@ -4,11 +4,12 @@ The request's `tools` are only where the set begins. A `tool_addition` block in 
 a tool or brings one back, and a `tool_removal` block withdraws one. A chat template has one list of
 tools, so the model is offered the set as it stands at the end of the history.
 
-Tools that only the vendor can run, such as web search, have no schema and are left out.
+Tools that only the vendor can run, such as web search, are left out.
 """
 
 from proxy.apis.conversation import chat_function, tool_fields
 from proxy.apis.fields import Fields
+from proxy.apis.messages.builtin_tools import with_schema
 from proxy.apis.unknown import log_skipped
 from proxy.jsonio import Json
 
@@ -61,8 +62,10 @@ class Toolbox:
 
     def _define(self, tool: Fields) -> str | None:
         if tool.get("type", str) not in (None, "custom") and "input_schema" not in tool.value:
-            log_skipped(tool)
-            return None
+            if (builtin := with_schema(tool)) is None:
+                log_skipped(tool)
+                return None
+            tool = builtin
         name: str = tool.need("name", str)
         self._functions[name] = chat_function(tool, name, tool.need("input_schema", dict))
         return name

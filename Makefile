@@ -42,6 +42,9 @@ test-vllm: .venv/installed-dev .tools/vllm/installed
 test-agents: .venv/installed-dev .tools/agents/installed $(MORE_AGENTS)/installed
 	tests/loopback-only $(BIN)/pytest -q -m agents $(ARGS)
 
+test-gradio-5: .venv/installed-dev .tools/gradio-5/installed
+	GRADIO_PYTHON=.tools/gradio-5/bin/python $(BIN)/pytest -q tests/gradio_apps/test_replies.py $(ARGS)
+
 test-llama-swap: .venv/installed-dev
 	$(BIN)/pytest -q -m llama_swap $(ARGS)
 
@@ -94,6 +97,11 @@ $(LATEST)/bin/llama-server: | $(LLAMA_CPP)
 	.tools/vllm/bin/uv pip uninstall --quiet -p .tools/vllm torchvision torchaudio torchcodec triton
 	.tools/vllm/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir .tools/vllm/model \
 	  --include '*.json' --include '*.safetensors' --include merges.txt
+	touch $@
+
+.tools/gradio-5/installed:
+	$(PYTHON) -m venv .tools/gradio-5
+	.tools/gradio-5/bin/pip install --quiet 'gradio<6'
 	touch $@
 
 .tools/agents/installed:

@@ -5,11 +5,15 @@ Each app's "model" plays the script that was last posted to /script, and /seen t
 
 import sys
 import time
+from functools import partial
 
 import gradio as gr
 import uvicorn
 from fastapi import FastAPI
 
+# Gradio 5 has pairs of texts by default, which cannot hold a thought.
+AS_MESSAGES = {"type": "messages"} if gr.__version__.startswith("5.") else {}
+ChatInterface, Chatbot = (partial(each, **AS_MESSAGES) for each in (gr.ChatInterface, gr.Chatbot))
 server = FastAPI()
 state = {"script": [], "seen": [], "ended": 0}
 
@@ -47,11 +51,11 @@ def stock():
     def reply(message, history, request: gr.Request):
         yield from play(message=message, history=history, headers=dict(request.headers))
 
-    return gr.ChatInterface(reply)
+    return ChatInterface(reply)
 
 
 def unstreamed():
-    return gr.ChatInterface(lambda *given: list(play(message=given[0]))[-1]).queue(max_size=1)
+    return ChatInterface(lambda *given: list(play(message=given[0]))[-1]).queue(max_size=1)
 
 
 def with_settings():
@@ -63,7 +67,7 @@ def with_settings():
         gr.Slider(1, 2048, 512, step=1, label="Max new tokens"),
         gr.Slider(0.1, 1, 0.95, label="Top-p"),
     ]
-    return gr.ChatInterface(reply, additional_inputs=settings)
+    return ChatInterface(reply, additional_inputs=settings)
 
 
 def blocks():
@@ -80,7 +84,7 @@ def blocks():
 
     with gr.Blocks() as app:
         chat, box, session, status = (
-            gr.Chatbot(),
+            Chatbot(),
             gr.MultimodalTextbox(),
             gr.State(7),
             gr.Markdown(),
@@ -110,7 +114,7 @@ def two_steps():
             yield history + as_messages(step)
 
     with gr.Blocks() as app:
-        chat, box = gr.Chatbot(), gr.Textbox()
+        chat, box = Chatbot(), gr.Textbox()
         box.submit(user, [box, chat], [box, chat]).then(bot, chat, chat)
     return app
 

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -11,7 +12,8 @@ class Apps(Process):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         env = {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": str(folder)}
-        super().__init__(sys.executable, ROOT / "tests/gradio_apps/apps.py", port, env=env)
+        python = os.environ.get("GRADIO_PYTHON", sys.executable)  # for another version of Gradio
+        super().__init__(python, ROOT / "tests/gradio_apps/apps.py", port, env=env)
         self.wait_for(lambda: listens(port), 120)
 
     def plays(self, *steps):

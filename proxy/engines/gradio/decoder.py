@@ -10,7 +10,7 @@ from proxy.engines.gradio.mapping import Component
 from proxy.engines.gradio.request import Message
 from proxy.engines.gradio.snapshots import Follower, is_placeholder
 from proxy.engines.openai import Route
-from proxy.jsonio import Json, as_object, dumps, loads
+from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.dialect import Dialect
 from proxy.profile import Profile
 from proxy.wire import sse
@@ -18,7 +18,7 @@ from proxy.wire.errors import ApiError, from_upstream
 
 
 class GradioDecoder:
-    """Reads the app's events: any number of `generating`, and then `complete` or `error`."""
+    """Reads the app's events: any number of `process_generating`, then `process_completed`."""
 
     def __init__(
         self,
@@ -76,18 +76,18 @@ class GradioDecoder:
 
     def read(self, data: bytes) -> None:
         for event in self._events.feed(data):
-            payload, other_lines = sse.split_event(event)
-            name = other_lines.removeprefix(b"event:").strip()
-            if self._is_over or name not in (b"generating", b"complete", b"error"):
+            payload, _ = sse.split_event(event)
+            if self._is_over or not payload:
                 continue
-            try:
-                value = loads(payload)
-            except (ValueError, RecursionError):
-                name, value = b"error", "it sent an event that is not JSON"
-            if name == b"error":
-                self._fail(value)
-            else:
-                self._see(value, is_last=name == b"complete")
+            message = load_object(payload)
+            if message is None:
+                self._fail("it sent an event that is not JSON")
+                continue
+            kind, output = message.get("msg"), as_object(message.get("output"))
+            if message.get("success") is False:
+                self._fail(output.get("error") or message.get("message"))
+            elif kind in ("process_generating", "process_completed"):
+                self._see(output.get("data"), is_last=kind == "process_completed")
 
     def _see(self, outputs: Any, is_last: bool) -> None:
         is_given = isinstance(outputs, list) and self._position < len(outputs)
@@ -128,10 +128,9 @@ class GradioDecoder:
             message = {"role": "assistant", "content": ""} | part
             self.completion = dumps(self._chunk(message=message, **ending).envelope)
 
-    def _fail(self, said: Any) -> None:
+    def _fail(self, cause: object) -> None:
         self._is_over = True
         # An app tells only of the errors that it raises as gr.Error.
-        cause = as_object(said).get("error") if isinstance(said, dict) else said
         message = f"the Gradio app failed: {cause or 'it gave no reason; see its log'}"
         error = from_upstream(502, dumps({"error": message}))
         self.early_error = None if self._has_begun else error

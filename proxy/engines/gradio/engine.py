@@ -91,7 +91,9 @@ class _Call(Route):
             event_id = (load_object(await read_reply(queued)) or {}).get("event_id")
             if not isinstance(event_id, str):
                 raise not_ready("did not take the call")
-            events = await self._send("GET", f"{path}/{quote(event_id, safe='')}", None)
+            # The call's own stream has the same outputs, but Gradio 5 leaves an error's text out.
+            stream = f"/gradio_api/queue/data?session_hash={quote(event_id, safe='')}"
+            events = await self._send("GET", stream, None)
             try:
                 await _read_ahead(events, decoder)
             except BaseException:

@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pytest
 
+from proxy.wire.chat_request import text_of
 from tests.support.processes import eventually
 from tests.support.web import ARGUMENTS, PARAMETERS, QUESTION, TOOLS, chat, fetch, send
 
@@ -34,7 +35,7 @@ def thinking(thought, text):
 
 
 def texts(messages):
-    return [(each["role"], each["content"][0]["text"]) for each in messages]
+    return [(each["role"], text_of(each["content"])) for each in messages]
 
 
 def chat_loop(url, stream):

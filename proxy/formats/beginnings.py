@@ -11,56 +11,66 @@ must accept all that a pattern does. Where calls are withheld, no pattern may be
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from string import ascii_letters
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from string import ascii_letters, digits
 
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import BLANK, NAME, Format, Tools
+from proxy.parsing.format import BLANK, NAME, Format
 
 Patterns = frozenset[str]
 BLANKS = " \t\r\n"
+RARE_BLANKS = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and c not in BLANKS)
 
 _NAME_STARTS = ascii_letters + "_"
+_MORE_OF_A_NAME = "\ufdd2"
+_LOOPS = {BLANK: BLANKS, _MORE_OF_A_NAME: f"{_NAME_STARTS}{digits}.-"}
 _TELLING_PART = re.compile(r"[<\[\]][A-Za-z]*[^A-Za-z]+[A-Za-z]")
 _TWO_CHARACTERS = re.compile(f"(?:{BLANK}*[^{BLANK}]){{1,2}}")
 _FENCES = ("```", "```json")
 
 
-def advanced(patterns: Patterns, char: str) -> Patterns:
-    """What is left of the patterns after `char`. An empty one has been completed."""
-    left = set()
+def advance(patterns: Patterns) -> dict[str, Patterns]:
+    """What is left of the patterns after each character that fits. An empty one is complete."""
+    left: defaultdict[str, set[str]] = defaultdict(set)
     for pattern in patterns:
-        if pattern[0] == BLANK and char in BLANKS:
-            left.add(pattern)
-        rest = pattern.lstrip(BLANK)
-        if char in (_NAME_STARTS if rest[0] == NAME else rest[0]):
-            left.add(rest[1:])
-    return frozenset(left)
+        while pattern[0] in _LOOPS:
+            for char in _LOOPS[pattern[0]]:
+                left[char].add(pattern)
+            pattern = pattern[1:]
+        first, rest = pattern[0], pattern[1:]
+        for char in _NAME_STARTS if first == NAME else first:
+            left[char].add(_MORE_OF_A_NAME + rest if first == NAME and rest else rest)
+    return {char: frozenset(rests) for char, rests in left.items()}
 
 
-def next_characters(patterns: Patterns) -> set[str]:
-    firsts = {pattern.lstrip(BLANK)[0] for pattern in patterns}
-    return set("".join(firsts).replace(NAME, _NAME_STARTS))
-
-
-def after_opener(dialect: Dialect, opener: str, tools: Tools, begins_sentence: bool) -> Patterns:
+def after_opener(
+    dialect: Dialect, opener: str, names: Collection[str], begins_sentence: bool
+) -> Patterns:
     """What makes a call of `opener`. The less the markup proves, the more the name must."""
     if opener in dialect.section_open:
         heads = list(_heads(dialect))
         return frozenset(f"{BLANK}{call}{head}" for call in dialect.call_open for head in heads)
     if dialect.section_open:  # a call that lacks its section counts only if the tool is offered
-        return _named(dialect, tools)
+        return _named(dialect, names)
     heads = [head for head in _heads(dialect) if begins_sentence or _is_telling(head)]
-    return _named(dialect, tools).union(heads)
+    return _named(dialect, names).union(heads)
 
 
-def after_withheld_opener(dialect: Dialect, opener: str, tools: Tools) -> Patterns:
-    """The same patterns, cut short so that little markup is written before the model is turned."""
-    early = (_TWO_CHARACTERS.findall(each)[0] for each in after_opener(dialect, opener, {}, True))
-    return after_opener(dialect, opener, tools, False).union(early)
+def heeds_sentences(dialect: Dialect) -> bool:
+    """Whether it matters to `after_opener` that an opener begins a sentence."""
+    return not (dialect.section_open or all(map(_is_telling, _heads(dialect))))
 
 
-def bare(dialect: Dialect, tools: Tools, lead: str = "") -> Patterns:
+def after_withheld_opener(dialect: Dialect, opener: str, names: Collection[str]) -> Patterns:
+    """Like `after_opener`, but cut short, so that the model is turned before it writes markup."""
+    is_section = opener in dialect.section_open
+    sure = after_opener(dialect, opener, (), True) if is_section else _heads(dialect)
+    early = (_TWO_CHARACTERS.findall(pattern)[0] for pattern in sure)
+    return _named(dialect, () if dialect.section_open else names).union(early)
+
+
+def bare(dialect: Dialect, names: Collection[str], lead: str = "") -> Patterns:
     """Calls in the model's own manner that have no opener, or only the loose one `lead`."""
     return frozenset(
         lead + f"[{BLANK}" * is_list + start
@@ -68,17 +78,21 @@ def bare(dialect: Dialect, tools: Tools, lead: str = "") -> Patterns:
         if (is_list := dialect.call_list and format.takes_lists)
         or format.first_character
         or dialect.has_bare_names
-        for name in tools
+        for name in names
         for start in format.starts(dialect, name)
     )
 
 
-def objects(dialect: Dialect, tools: Tools) -> Patterns:
+def objects(dialect: Dialect, names: Collection[str]) -> Patterns:
     """Calls that are JSON objects, which the reader takes in any wrapper."""
-    formats = [format for format in dialect.formats if format.first_character]
-    return frozenset(
-        start for format in formats for name in tools for start in format.starts(dialect, name)
-    )
+    patterns: set[str] = set()
+    for format in dialect.formats:
+        if format.first_character:
+            # Where keys show an object to be a call, one pattern serves for all names.
+            has_keys = any(char.isalpha() for each in format.starts(dialect, NAME) for char in each)
+            for name in [NAME] if has_keys else names:
+                patterns.update(format.starts(dialect, name))
+    return frozenset(patterns)
 
 
 def fenced(patterns: Patterns) -> Patterns:
@@ -125,12 +139,12 @@ def _is_telling(head: str) -> bool:
     return len(head.replace(BLANK, "").removesuffix(NAME)) > 1
 
 
-def _named(dialect: Dialect, tools: Tools) -> Patterns:
+def _named(dialect: Dialect, names: Collection[str]) -> Patterns:
     return frozenset(
         BLANK + start
         for format in dialect.formats
         if dialect.section_open or not _has_telling_head(dialect, format)
-        for name in tools
+        for name in names
         for start in _starts(dialect, format, name)
     )
 

@@ -5,13 +5,15 @@ become fields of the table's rows, and a row chooses it with `body = NAME`. It n
 `read` and `grammar`, which proxy/parsing/format.py describes. Nothing else has to be told of it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading
 from proxy.parsing.dialect import Dialect
+from proxy.parsing.tools import Tools
+from proxy.schema.gbnf import Grammar
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,17 @@ class Body:
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         first = self.first_character
         return bool(first) and (yield from attempt.buffer.peek()) == first
+
+
+def any_tool(
+    grammar: Grammar, tools: Tools, spell: Callable[[str], str], sequel: Callable[[Any], str]
+) -> str:
+    """A tool's name as `spell` writes it, and then the `sequel` for its parameters.
+
+    A slip in the name that the reader repairs is let through. Otherwise the model could be steered
+    to another tool whose name begins alike.
+    """
+    rules = {name: grammar.define(sequel(parameters)) for name, parameters in tools.items()}
+    return grammar.choice(
+        (spell(written), rule) for name, rule in rules.items() for written in tools.spellings(name)
+    )

@@ -9,21 +9,22 @@ Where the model is free to call or not, prose.py supplies the text between the c
 routes messages by their headers has a layout of its own, which comes from its router.
 """
 
-from types import MappingProxyType
+from collections.abc import Collection
 from typing import Any
 
 from proxy.formats.prose import Calls, Prose
 from proxy.parsing.buffer import any_of
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import Format, ReplyLayout, Tools
+from proxy.parsing.format import Format, Parameters, ReplyLayout
 from proxy.parsing.format import Reasoning as Reasoning
 from proxy.parsing.format import Start as Start
 from proxy.parsing.options import Options
 from proxy.parsing.parser import Parser
+from proxy.parsing.tools import Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import NOTHING, any_text, either, text
 
-_NO_TOOLS: Tools = MappingProxyType({})
+_NO_TOOLS = Tools({})
 
 
 def start_after(row: Dialect, reasoning: Reasoning, written: str = "") -> Start:
@@ -43,6 +44,7 @@ class ReplyGrammar:
     """Makes one grammar. `is_precomputed` is explained in proxy/schema/gbnf.py.
 
     `written` is the reply so far, or the `Start` that it comes to. The grammar is for the rest.
+    `excluded` names the tools that the request lists but forbids, so that no misspelt name is one.
     """
 
     def __init__(
@@ -51,27 +53,37 @@ class ReplyGrammar:
         reasoning: Reasoning,
         is_precomputed: bool = False,
         written: str | Start = "",
+        excluded: Collection[str] = (),
     ) -> None:
         start = written if isinstance(written, Start) else start_after(row, reasoning, written)
+        self._excluded = excluded
         self._grammar = grammar = SchemaGrammar(is_precomputed)
         self._layout: ReplyLayout = (
             row.router.layout(grammar, row, start) if row.router else _Layout(grammar, row, start)
         )
 
-    def forcing(self, tools: Tools, one_call: bool, answer: Any = None) -> str:
+    def forcing(self, tools: Parameters, one_call: bool, answer: Any = None) -> str:
         """Reasoning, then a call to one of `tools`, or else JSON that fits the schema `answer`."""
         value = None if answer is None else self._grammar.answer(answer)
-        return self._grammar.finish(self._layout.forcing(tools, one_call, value))
+        rule = self._layout.forcing(Tools(tools, self._excluded), one_call, value)
+        return self._grammar.finish(rule)
 
     def free(
-        self, tools: Tools, one_call: bool, must_answer: bool = False, withheld: Tools = _NO_TOOLS
+        self,
+        tools: Parameters,
+        one_call: bool,
+        must_answer: bool = False,
+        withheld: Parameters = _NO_TOOLS,
     ) -> str:
         """Any reply, so long as each call in it is to one of `tools` and fits.
 
         With `must_answer`, the reply cannot end before it has content or a call. With `withheld`
         in the place of `tools`, the model knows those tools and cannot open a call.
         """
-        return self._grammar.finish(self._layout.free(tools, one_call, must_answer, withheld))
+        rule = self._layout.free(
+            Tools(tools, self._excluded), one_call, must_answer, Tools(withheld)
+        )
+        return self._grammar.finish(rule)
 
     def up_to_content(self) -> str:
         """Only what comes before the content, for an engine that can follow it with a schema."""
@@ -85,6 +97,7 @@ class _Layout:
         self._grammar = grammar
         self._row = row
         self._start = start if row.think_close else Start("closed")
+        self._formats: dict[Format, str] = {}  # the rule for one call in each
 
     def forcing(self, tools: Tools, one_call: bool, answer: str | None) -> str:
         options = [self._calls(tools, one_call)] if tools else []
@@ -93,10 +106,10 @@ class _Layout:
         return self._after_reasoning(either(options), tools, one_call)
 
     def up_to_content(self) -> str:
-        return self._after_reasoning(self._content_opener(), {}, False)
+        return self._after_reasoning(self._content_opener(), _NO_TOOLS, False)
 
     def free(self, tools: Tools, one_call: bool, must_answer: bool, withheld: Tools) -> str:
-        calls = self._free_calls(tools, one_call) if tools else Calls({}, {})
+        calls = self._free_calls(tools, one_call) if tools else Calls(tools, {})
         ending = self._ending() if one_call else None
         prose = Prose(self._grammar, self._row, calls, ending, must_answer, withheld)
         return prose.rule(self._start)
@@ -106,18 +119,15 @@ class _Layout:
         answer = grammar.define(f"{self._pause()} {answer}")
         if reasoning == "closed" or (reasoning == "optional" and not row.think_open):
             return answer
-        thought = grammar.name()
-        sequels = dict.fromkeys(row.think_close, answer)
-        # A call inside reasoning may end the reply. It may also be a draft, so the thought goes on.
-        last = f"(ws {any_text(row.think_close)})? {self._ending()}"
-        calls = self._free_calls(tools, one_call).after_opener if tools else {}
-        for opener in (row.section_open or row.call_open) if tools else ():
-            sequels[opener] = grammar.define(f"{calls[opener]} {last} | {thought}")
-        grammar.define(grammar.through(sequels), thought)
-        if reasoning == "optional":
-            return f"{self._pause()} {any_text(row.think_open)} {thought} | {answer}"
-        rests = [each[len(begun) :] for each in row.think_close if each.startswith(begun)]
-        return f"{any_text(rests)} {answer} | {thought}" if begun else thought
+        # A call inside reasoning may end the reply too.
+        calls = self._free_calls(tools, one_call) if tools else Calls(tools, {})
+        more = [f"{text(each)} {rule}" for each, rule in calls.after_opener.items() if not one_call]
+        closer = f"(ws {any_text(row.think_close)})?" * row.call_ends_reasoning
+        ending = f"(ws {either(more)})* " * bool(more) + f"{closer} {self._ending()}"
+        thought = Prose(grammar, row, calls, ending, True, _NO_TOOLS).thought(begun, answer)
+        if reasoning == "open":
+            return thought
+        return f"{self._pause()} {any_text(row.think_open)} {thought} | {answer}"
 
     def _content_opener(self) -> str:
         row = self._row
@@ -179,14 +189,16 @@ class _Layout:
     def _body(self, format: Format, tools: Tools, one_call: bool, is_free: bool = False) -> str:
         """What stands between a call's opener and its closer."""
         row, grammar = self._row, self._grammar
-        body = grammar.define(format.grammar(grammar, row, tools))
+        if format not in self._formats:
+            self._formats[format] = grammar.define(format.grammar(grammar, row, tools))
+        body = self._formats[format]
         if not format.takes_lists:
             return body
         calls = _repeated(body, 'ws "," ws', one_call)
         in_a_list = f'"[" ws {calls} ws "]"'
         # Only markers around them show that several calls in a row belong together.
         is_wrapped = row.call_close and row.bare != "whole"
-        in_a_row = _repeated(body, "[,;]? gap", one_call or not is_wrapped)
+        in_a_row = _repeated(body, "[,;]? ws", one_call or not is_wrapped)
         if is_free:
             return grammar.define(f"{in_a_list} | {in_a_row}")
         return grammar.define(in_a_list if row.call_list else in_a_row)
@@ -195,7 +207,7 @@ class _Layout:
         row = self._row
         # No grammar can demand a token that ends generation, so such a closer may be left out.
         may_be_left_out = "?" * any(closer in row.stops for closer in row.call_close)
-        closer = f"(gap {any_text(row.call_close)}){may_be_left_out}" if row.call_close else ""
+        closer = f"(ws {any_text(row.call_close)}){may_be_left_out}" if row.call_close else ""
         return self._grammar.define(f"ws {body} {closer}")
 
     def _announced(self, call: str, tools: Tools, one_call: bool) -> str:
@@ -213,8 +225,8 @@ class _Layout:
 
     def _in_section(self, call: str, one_call: bool) -> str:
         row = self._row
-        calls = _repeated(call, "gap", one_call or row.section_holds_one_call)
-        return f"ws {calls} gap {any_text(row.section_close)}"
+        calls = _repeated(call, "ws", one_call or row.section_holds_one_call)
+        return f"ws {calls} ws {any_text(row.section_close)}"
 
     def _sections(self, call: str, one_call: bool) -> str:
         row = self._row

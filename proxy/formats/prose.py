@@ -17,19 +17,20 @@ its second choice there is an answer. In mid-sentence the opener is taken for a 
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Literal, NamedTuple
 
 from proxy.formats import beginnings
-from proxy.formats.beginnings import BLANKS, Patterns
+from proxy.formats.beginnings import BLANKS, RARE_BLANKS, Patterns
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import Start, Tools
+from proxy.parsing.format import Start
+from proxy.parsing.tools import Tools
 from proxy.schema.gbnf import NOTHING, Grammar, any_text
 from proxy.schema.scanning import Moves, Scanner, Watch
 
 _SHORTEST_FENCE = 3
 _LONGEST_FENCE = 5  # a longer one counts as this long
 _MOST_BLANKS = 4  # before an answer that is owed, or the model could fill its reply with them
-_WIDE_BLANKS = "\u00a0\u3000"
 _SENTENCE_ENDS = ".:!?。：！？"
 _OTHER = "\0"  # stands for every character that has no move of its own
 _NONE: Patterns = frozenset()
@@ -89,7 +90,8 @@ class Prose:
         self._withheld = withheld
         self._scanner = Scanner(grammar, self._moves)
         self._after_call = ending or self._scanner.name(_State(False, "after a call"))
-        self._content = _State(False, "start", blanks=0 if must_answer else None)
+        self._start = _State(False, "start", blanks=0 if must_answer else None)
+        self._content: _State | str = self._start  # what follows reasoning
         self._openers = dict.fromkeys(calls.after_opener, row)
 
         self._barred_at_start = (
@@ -99,6 +101,9 @@ class Prose:
         if withheld:
             self._withhold()
         self._stops = beginnings.telling_parts(set(row.stops) - set(row.dropped), row.markers)
+
+        self._advance = cache(lambda first, second: beginnings.advance(first | second))
+        self._sentence_ends = _SENTENCE_ENDS * bool(withheld or beginnings.heeds_sentences(row))
 
         counts_calls = must_answer or withheld or row.call_ends_reasoning
         closers = row.think_close + row.content_open
@@ -126,26 +131,29 @@ class Prose:
 
     def rule(self, start: Start) -> str:
         is_open = start.reasoning == "open"
-        return self._scanner.write(
-            _State(True, "margin", start.begun) if is_open else self._content
-        )
+        return self._scanner.write(_State(True, "margin", start.begun) if is_open else self._start)
+
+    def thought(self, begun: str, answer: str) -> str:
+        """Reasoning from the `begun` part of its closer on, and then the rule `answer`."""
+        self._content = answer
+        return self._scanner.write(_State(True, "margin", begun))
 
     def _moves(self, state: _State) -> Moves[_State]:
         if state.place == "after a call":  # calls with no opener may have a separator between them
             start = _State(False, "start")
             usual = self._moves(start)
             return usual._replace(by_character={**usual.by_character, ";": start, ",": start})
-        barred = state.barred | self._barred_from(state)
-        characters = {*BLANKS, "`", "~", *beginnings.next_characters(barred)}
-        characters |= {*_SENTENCE_ENDS, *self._watch(state).characters(state.begun)}
-        steps = {char: self._step(state, barred, char) for char in characters}
+        barred = self._advance(state.barred, self._barred_from(state))
+        characters = {*BLANKS, "`", "~", *self._sentence_ends, *barred}
+        characters |= self._watch(state).characters(state.begun)
+        steps = {char: self._step(state, barred.get(char, _NONE), char) for char in characters}
         if state.blanks is not None:
-            steps |= dict.fromkeys(_WIDE_BLANKS)
+            steps |= dict.fromkeys(RARE_BLANKS)
         owes_answer = self._must_answer and (state.is_reasoning or state.blanks is not None)
         exits = [] if owes_answer else [NOTHING]
         if self._calls.bare and state.place == "start" and not state.begun:
             exits.append(f"{self._calls.bare} {self._after_call}")
-        return Moves(steps, self._step(state, barred, _OTHER), exits)
+        return Moves(steps, self._step(state, _NONE, _OTHER), exits)
 
     def _barred_from(self, state: _State) -> Patterns:
         """The patterns that may not begin at this place."""
@@ -164,7 +172,6 @@ class Prose:
         return self._in_content if state.blanks is None else self._before_answer
 
     def _step(self, state: _State, barred: Patterns, char: str) -> _Step:
-        barred = beginnings.advanced(barred, char)
         return None if "" in barred else self._after(state._replace(barred=barred), char)
 
     def _after(self, state: _State, char: str) -> _Step:
@@ -180,7 +187,7 @@ class Prose:
             state = state._replace(place="line", begun="")
         return self._in_text(state, char)
 
-    def _in_span(self, state: _State, char: str) -> _State:
+    def _in_span(self, state: _State, char: str) -> _Step:
         if char == "`":
             return state._replace(place="span end", begun="")
         if state.place == "span":
@@ -212,13 +219,15 @@ class Prose:
             return state
         if char == "\n":
             return line._replace(place="margin")
-        return line._replace(place="sentence") if char in _SENTENCE_ENDS else line
+        return line._replace(place="sentence") if char in self._sentence_ends else line
 
     def _after_opener(self, opener: str, state: _State, text: _State) -> _Step:
         """`state` is where the opener began, and `text` where it leads if it opens no call."""
-        row, form, tools = self._row, self._openers[opener], self._calls.tools
+        row, form = self._row, self._openers[opener]
+        # Following every name through free text would cost xgrammar many seconds.
+        names = () if self._grammar.is_precomputed else self._withheld or self._calls.tools
         if self._withheld:
-            barred = beginnings.after_withheld_opener(form, opener, self._withheld)
+            barred = beginnings.after_withheld_opener(form, opener, names)
             return text._replace(barred=text.barred | barred)
         if text.barred:  # it stands in a section, whose opener has started the call's rules
             return text
@@ -230,7 +239,7 @@ class Prose:
         elif state.blanks is not None:  # a bare opener or an empty section would be no answer
             return call
         else:
-            barred = beginnings.after_opener(row, opener, tools, state.place != "line")
+            barred = beginnings.after_opener(row, opener, names, state.place != "line")
             text = text._replace(barred=barred)
         return self._grammar.define(f"{call} | {self._scanner.name(text)}")
 

@@ -16,7 +16,7 @@ from proxy.engines.openai import Route
 from proxy.formats.grammar import ReplyGrammar, Start, start_after
 from proxy.jsonio import Json, dumps
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import Tools
+from proxy.parsing.format import Parameters as Tools
 from proxy.profile import Profile
 from proxy.schema.limits import WithoutLimits
 from proxy.warnings import warn_once

@@ -5,7 +5,7 @@ They are held until their turn ends, as an engine may interleave their pieces or
 
 from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.events import Arguments, CallEnd, CallStart, Ending, Event, Note, Text
-from proxy.parsing.format import Tools
+from proxy.parsing.format import Parameters as Tools
 from proxy.parsing.output import UNOFFERED
 from proxy.schema.validation import misfit_sentence
 

@@ -13,19 +13,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, 
 
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.events import Region
+from proxy.parsing.tools import Tools
 
 if TYPE_CHECKING:
     from proxy.parsing.attempt import Attempt
     from proxy.parsing.dialect import Dialect
     from proxy.schema.compiler.grammar import SchemaGrammar
 
-Tools = Mapping[str, Any]  # each tool's parameters, by its name
+Parameters = Mapping[str, Any]  # each tool's, by its name
 # The prompt has opened reasoning, leaves that to the model, or has closed it.
 Reasoning = Literal["open", "optional", "closed"]
 
 # The wildcards of `Format.starts`. Unicode keeps these two codes out of all text.
 BLANK = "\ufdd0"  # any blank space, or none
-NAME = "\ufdd1"  # the first letter of any name
+NAME = "\ufdd1"  # any name
 
 
 class Format(Protocol):

@@ -6,7 +6,7 @@ the request's tools fits as well.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,18 +16,26 @@ _NAME_PUNCTUATION = ".:/@+$#-"
 _NEVER_IN_A_NAME = "<>[]{}()\"'`\r\n"
 # A single underscore or hyphen joins the words of one name: `delete_file` is not `file`.
 _ENDS_A_NAMESPACE = (".", ":", "/", "__")
+_NAMESPACE_END = re.compile("|".join(map(re.escape, _ENDS_A_NAMESPACE)))
+_USUAL_NAMESPACES = ("functions.", "tools.", "default_api.", "default_api:")
 
 
-class Tools:
-    """`name in tools` says whether a tool of exactly that name may be called."""
+class Tools(Mapping[str, Any]):
+    """The parameters of each tool that may be called, by its exact name."""
 
     def __init__(self, offered: Mapping[str, Any], excluded: Collection[str] = ()) -> None:
         self._offered = offered
         self._excluded = dict.fromkeys(excluded)
         self._schemas: dict[str, Schema] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._offered
+    def __getitem__(self, name: str) -> Any:
+        return self._offered[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offered)
+
+    def __len__(self) -> int:
+        return len(self._offered)
 
     def is_excluded(self, name: str) -> bool:
         return name in self._excluded and name not in self._offered
@@ -53,21 +61,40 @@ class Tools:
         if name in self._offered or name in self._excluded:
             return name
         lower = name.lower()
+        alike = self._by_last_part.get(_last_part(name), [])
         one_slip = [
-            known
-            for known, known_lower in self._listed.items()
-            if known_lower == lower or _differ_by_namespace(known, name)
+            known for known in alike if known.lower() == lower or _differ_by_namespace(known, name)
         ]
-        fitting = one_slip or [
-            known
-            for known, known_lower in self._listed.items()
-            if _differ_by_namespace(known_lower, lower)
-        ]
+        fitting = one_slip or [each for each in alike if _differ_by_namespace(each.lower(), lower)]
         return fitting[0] if len(fitting) == 1 else None
 
+    def spellings(self, name: str) -> set[str]:
+        """A tool's name, and the likely slips that are repaired to it."""
+        return {each for each in _likely_spellings(name) if self.meant_by(each) == name}
+
     @cached_property
-    def _listed(self) -> dict[str, str]:
-        return {name: name.lower() for name in (*self._offered, *self._excluded)}
+    def _listed(self) -> list[str]:
+        return list(dict.fromkeys([*self._offered, *self._excluded]))
+
+    @cached_property
+    def _by_last_part(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self._listed:
+            groups.setdefault(_last_part(name), []).append(name)
+        return groups
+
+
+def _last_part(name: str) -> str:
+    """Names that differ only in letter case or by a namespace have this in common."""
+    return _NAMESPACE_END.split(name)[-1].lower().lstrip("_")
+
+
+def _likely_spellings(name: str) -> Iterator[str]:
+    yield name
+    for short in (name, *(name[found.end() :] for found in _NAMESPACE_END.finditer(name))):
+        yield from filter(None, (short, short.lower(), short.capitalize(), short.title()))
+    yield name.upper()
+    yield from (namespace + name for namespace in _USUAL_NAMESPACES)
 
 
 def _differ_by_namespace(first: str, second: str) -> bool:

@@ -13,7 +13,7 @@ _DEEPEST_TREE = 24
 # Blank space is bounded everywhere, or a model could fill its whole reply with it.
 _COMMON = r"""
 gap ::= [ \n]{0,3}
-ws ::= [ \t\n]{0,24}
+ws ::= [ \t\r\n]{0,24}
 """
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from proxy.schema.characters import complement
-from proxy.schema.gbnf import NOTHING, Grammar, one_of, text
+from proxy.schema.gbnf import NOTHING, Grammar, one_of
 
 State = TypeVar("State", bound=Hashable)
 
@@ -51,7 +51,10 @@ class Scanner(Generic[State]):
     def _options(self, state: State) -> list[str]:
         by_character, otherwise, exits = self._moves(state)
         special = {char: to for char, to in sorted(by_character.items()) if to != otherwise}
-        steps = [(text(char), to) for char, to in special.items()]
+        by_target: dict[State | str | None, list[tuple[int, int]]] = {}
+        for char, to in special.items():
+            by_target.setdefault(to, []).append((ord(char), ord(char)))
+        steps = [(one_of(tuple(ranges)), to) for to, ranges in by_target.items()]
         steps.append((self._grammar.define(any_but(special)), otherwise))
         options = [
             f"{characters} {to if isinstance(to, str) else self.name(to)}"

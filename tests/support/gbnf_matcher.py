@@ -4,7 +4,7 @@ That is how llama-server does it, so `most_stacks` shows what a grammar costs th
 """
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 
 from tests.support.gbnf_sampler import read_rules
 
@@ -14,8 +14,8 @@ _END = ()
 class Matcher:
     def __init__(self, grammar):
         self._nodes = []
-        rules = read_rules(grammar)
-        self._rules = {name: self._add(node) for name, node in rules.items()}
+        self._lines = {line.split(" ", 1)[0]: line for line in grammar.strip().split("\n")}
+        self._rule = cache(lambda name: self._add(read_rules(self._lines[name])[name]))
         self.most_stacks = 0
 
     def allows(self, text):
@@ -25,13 +25,16 @@ class Matcher:
         """Whether the text can be the beginning of one that is allowed."""
         return bool(self._after(text))
 
+    def allows_any_start_of(self, text):
+        return any(_END in stacks for stacks in self._walk(text))
+
     def distances_to_the_end(self, text):
         """For each beginning of the text, the fewest further characters that make it allowed."""
         return [min(map(self._distance, stacks), default=math.inf) for stacks in self._walk(text)]
 
     def dead_ends(self):
         """The rules that can never be finished, once they are begun."""
-        return [name for name, node in self._rules.items() if self._shortest[node] == math.inf]
+        return [name for name in self._lines if self._shortest[self._rule(name)] == math.inf]
 
     def _distance(self, stack):
         total = 0
@@ -42,6 +45,8 @@ class Matcher:
 
     @cached_property
     def _shortest(self):
+        for name in self._lines:  # a rule is read only when it is first needed
+            self._rule(name)
         lengths, before = [math.inf] * len(self._nodes), None
         while lengths != before:
             before = list(lengths)
@@ -52,7 +57,7 @@ class Matcher:
     def _length(self, number, at, lengths):
         kind, content, *bounds = self._nodes[number]
         if kind == "rule":
-            return lengths[self._rules[content]]
+            return lengths[self._rule(content)]
         if kind == "either":
             return min(lengths[option] for option in content)
         if kind == "all":
@@ -78,7 +83,7 @@ class Matcher:
 
     def _walk(self, text):
         # A stack is (node, how far into it, the stack below).
-        stacks = self._settle([(self._rules["root"], 0, _END)])
+        stacks = self._settle([(self._rule("root"), 0, _END)])
         for code in map(ord, text):
             yield stacks
             stacks = self._settle([stack[2] for stack in stacks if self._takes(stack, code)])
@@ -108,7 +113,7 @@ class Matcher:
     def _expand(self, number, at, below):
         kind, content, *bounds = self._nodes[number]
         if kind == "rule":
-            return [(self._rules[content], 0, below)]
+            return [(self._rule(content), 0, below)]
         if kind == "either":
             return [(option, 0, below) for option in content]
         if kind == "all":

@@ -81,7 +81,7 @@ class Sampler:
         before = None
         while before != self._least:
             before = dict(self._least)
-            for name, node in self._rules.items():
+            for name, node in [*self._rules.items(), *reversed(self._rules.items())]:
                 self._least[name] = self._steps(node)
 
     def sample(self, random, budget=400, start="root"):

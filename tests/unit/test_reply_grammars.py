@@ -14,7 +14,7 @@ from proxy.parsing.result import assemble
 from tests.support.formats import first, write_call
 from tests.support.gbnf_matcher import Matcher
 from tests.support.gbnf_sampler import Sampler
-from tests.support.parse import TABLE
+from tests.support.parse import TABLE, parse
 
 each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
 TICKET = {
@@ -124,15 +124,92 @@ def test_a_call_is_held_where_the_parser_would_send_it(name, frame, is_held):
     assert any("77" in each.arguments for each in read(row, bad + " Done.").calls) == is_held
 
 
-@pytest.mark.parametrize("name", ["hermes", "glm", "qwen-xml", "kimi-k2", "mistral"])
+MENTIONS = [
+    *("Use `{}` here.", "``{}x``", "Write a {} tag.", 'It is "{}".', "It ends in {}."),
+    *("Das {} Tag öffnet.", "使用{}标签。", "{} открывает вызов.", "{}は呼び出しです。"),
+    *("It prints {} (twice).", "See {}[1] and {}{{a}}.", "| {} | opens |", "It is {}", "{}"),
+    *("Two {}s.", "- {}\nOpens a call.", "{}\n\nThis opens one.", "Use {} now, or {} file it."),
+]
+
+
+@each_row
+def test_an_opener_may_be_quoted_or_mentioned(row):
+    for opener in (*row.section_open[:1], *row.call_open[:1]):
+        for frame in MENTIONS:
+            text = frame.replace("{}", opener).replace("{{a}}", "{a}")
+            assert free(row.name).allows(text), text
+            assert not read(row, text).calls
+
+
+@each_row
+@pytest.mark.parametrize("before", ["I will file it.", "Filing it now ", "好的。"])
+def test_a_call_is_held_in_mid_line(row, before):
+    good, bad = (before + call(row.name, arguments) for arguments in (LEAST, {"seats": 77}))
+    assert free(row.name).allows(good)
+    assert not (read(row, bad).calls and free(row.name).allows(bad)) or not row.call_open
+
+
+@each_row
+def test_a_name_that_the_reader_repairs_gets_through(row):
+    tools = {"mcp__7f3a__find_notes": {}, "find_page": {}, "fs.read": {}, "web.read": {}}
+    forced = Matcher(ReplyGrammar(row, "closed", excluded=["notes"]).forcing(tools, False))
+    for written in ("find_notes", "Find_Page", "tools.find_page"):
+        raw = write_call(row, written, {})
+        assert forced.allows(raw)
+        assert parse(row, [raw], tools=tools)[2][0][0] in tools
+    assert not forced.allows(write_call(row, "read", {}))
+    only = ReplyGrammar(row, "closed", excluded=["read"]).forcing({"fs.read": {}}, False)
+    assert not Matcher(only).allows(write_call(row, "read", {}))
+
+
+@pytest.mark.parametrize("name", ["gemma4", "glm", "qwen-xml", "deepseek-dsml", "minimax-m3"])
+@pytest.mark.parametrize("key", [".env", "/api/x", "*.py", "#id", "a+b", "-v", "~", "1", "a b?"])
+def test_a_bare_key_may_be_whatever_the_reader_reads(name, key):
+    row, tools = TABLE.named(name), {"f": {"additionalProperties": {"type": "object"}}}
+    raw = write_call(row, "f", {key: {key: 1}})
+    calls = parse(row, [raw], tools=tools)[2]
+    is_read = [json.loads(arguments) for _, arguments in calls] == [{key: {key: 1}}]
+    assert is_read or (name, key) == ("minimax-m3", "/api/x")
+    assert Matcher(ReplyGrammar(row, "closed").forcing(tools, True)).allows(raw) == is_read
+
+
 @pytest.mark.parametrize(
-    "frame", ["Use `{}` here.", "``{}x``", "Write a {} tag.", 'It is "{}".', "It ends in {}."]
+    "schema, value, is_allowed",
+    [
+        ({"type": "string", "format": "uri"}, "https://a.org/?b=1&c=2", True),
+        ({"type": "string", "pattern": "^a"}, "b<c", False),
+        ({"type": "string", "maxLength": 5}, "a<\nb", True),
+        ({"enum": ["<", ">"]}, "<", True),
+        ({"type": "array"}, '["<"]', True),
+    ],
 )
-def test_an_opener_may_be_quoted_or_mentioned(name, frame):
-    row = TABLE.named(name)
-    text = frame.format(first(row.section_open or row.call_open))
-    assert free(name).allows(text)
-    assert read(row, text).content == text
+def test_a_value_with_limits_may_be_in_cdata(schema, value, is_allowed):
+    row, tools = TABLE.named("minicpm5"), {"f": {"properties": {"a": schema}}}
+    raw = write_call(row, "f", {"a": f"<![CDATA[{value}]]>"})
+    assert Matcher(ReplyGrammar(row, "closed").forcing(tools, True)).allows(raw) == is_allowed
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {},
+        {"type": "object"},
+        {"$ref": "#/$defs/json"},
+    ],
+)
+def test_nested_elements_cost_the_engine_no_more_at_each_level(schema):
+    again = {"$ref": "#/$defs/json"}
+    kinds = [{"type": "array", "items": again}, {"type": "object", "additionalProperties": again}]
+    parameters = {
+        "properties": {"a": schema},
+        "$defs": {"json": {"anyOf": [*kinds, {"type": "integer"}]}},
+    }
+    row = TABLE.named("minimax-m3")
+    matcher = Matcher(ReplyGrammar(row, "closed").free({"f": parameters}, False))
+    assert matcher.allows(
+        write_call(row, "f", {"a": {"b": json.loads("[" * 14 + "1, 2" + "]" * 14)}})
+    )
+    assert matcher.most_stacks < 40
 
 
 def test_a_reply_cannot_end_inside_a_call():

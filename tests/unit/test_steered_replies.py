@@ -14,10 +14,12 @@ from tests.support.gbnf_sampler import Sampler
 from tests.support.parse import TABLE, parse
 
 DIALECTS = list(TABLE.rows.values())
+LAYOUTS = [
+    *("hermes", "qwen-xml", "glm", "laguna", "gemma4", "harmony"),
+    *("muse", "kimi-k3", "solar-open", "cohere", "apriel", "mistral"),
+]
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.name)
-each_reasoner = pytest.mark.parametrize(
-    "dialect", [each for each in DIALECTS if each.reasoning_tags], ids=lambda each: each.name
-)
+each_layout = pytest.mark.parametrize("dialect", [*map(TABLE.named, LAYOUTS)], ids=LAYOUTS)
 TOOLS = {"look": {"properties": {"query": {"type": "string"}}, "required": ["query"]}}
 ARGUMENTS = {"query": "plums"}
 
@@ -30,7 +32,7 @@ def thought(dialect):
     return dialect.reasoning_tags[0] + "Row 1, `row` 2, row"
 
 
-@each_reasoner
+@each_layout
 def test_a_reply_that_owes_an_answer_goes_on_from_any_point(dialect):
     silent = thought(dialect) + dialect.reasoning_ending
     call = write_call(dialect, "look", ARGUMENTS)
@@ -39,8 +41,7 @@ def test_a_reply_that_owes_an_answer_goes_on_from_any_point(dialect):
         written, rest = silent[:size], silent[size:]
         matcher = Matcher(grammar(dialect, written).free(TOOLS, False, must_answer=True))
         opened = rest + dialect.before_content
-        assert not any(matcher.allows(opened[:end]) for end in range(len(opened) + 1))
-        assert not matcher.allows(opened + "\n\n")
+        assert not matcher.allows_any_start_of(opened + "\n\n")
         assert not matcher.allows(opened + first(dialect.content_close or dialect.stops))
         assert not matcher.allows_start(opened + "\n" * 30)
         assert matcher.allows(opened + "\n\n四")
@@ -51,7 +52,7 @@ def test_a_reply_that_owes_an_answer_goes_on_from_any_point(dialect):
     assert parse(dialect, [silent + dialect.before_content + "Four."])[1] == "Four."
 
 
-@each_dialect
+@each_layout
 def test_whatever_may_end_a_reply_that_owes_an_answer_is_one(dialect):
     seeded = random.Random(dialect.name)
     for tools in (TOOLS, {}):
@@ -68,7 +69,8 @@ def test_a_call_inside_reasoning_may_end_the_reply(name):
     call, closer = write_call(dialect, "look", ARGUMENTS), dialect.think_close[0]
     owing = grammar(dialect, reasoning="open").free(TOOLS, False, must_answer=True)
     for matcher in map(Matcher, (owing, grammar(dialect, reasoning="open").forcing(TOOLS, False))):
-        for raw in (f"Look.\n{call}", f"Look.\n{call}\n{closer}", f"{call}? No.{closer}{call}"):
+        drafts = [] if dialect.call_ends_reasoning else [f"{call}? No.{closer}{call}"]
+        for raw in (f"Look.\n{call}", f"Look.\n{call}\n{closer}", *drafts):
             assert matcher.allows(raw)
             assert parse(dialect, [raw], tools=TOOLS, starts_in="think")[2]
         assert not matcher.allows(f"Look.\n{call[:-3]}")
@@ -101,9 +103,12 @@ def test_harmony_goes_on_from_inside_a_header(header):
         assert calls or (content and "<|" not in content[:2])
 
 
-@each_dialect
-@pytest.mark.parametrize("must_answer", [False, True])
-def test_withheld_tools_cannot_be_called_and_their_markers_can_be_quoted(dialect, must_answer):
+@pytest.mark.parametrize(
+    "name, must_answer",
+    [(each.name, False) for each in DIALECTS] + [(each, True) for each in LAYOUTS],
+)
+def test_withheld_tools_cannot_be_called_and_their_markers_can_be_quoted(name, must_answer):
+    dialect = TABLE.named(name)
     matcher = Matcher(grammar(dialect).free({}, False, must_answer, withheld=TOOLS))
     call, answer = write_call(dialect, "look", ARGUMENTS), dialect.before_content
     plain = json.dumps({"name": "look", "arguments": ARGUMENTS})
@@ -119,7 +124,7 @@ def test_withheld_tools_cannot_be_called_and_their_markers_can_be_quoted(dialect
         '{"name": "Bob"}',
         f"Use `{opener}`, or {opener} 标签",
     ):
-        assert matcher.allows(answer + text) or (must_answer and dialect.router), text
+        assert matcher.allows(answer + text), text
 
 
 @each_dialect

@@ -15,21 +15,23 @@ from functools import partial
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
-from proxy.formats.body import Body
+from proxy.formats.body import Body, any_tool
 from proxy.parsing import conversion, strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import BLANK, Tools
+from proxy.parsing.format import BLANK
 from proxy.parsing.raw_value import RawValue
+from proxy.parsing.tools import Tools
 from proxy.parsing.values import MAX_DEPTH, MAX_KEY, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.compiler.objects import Layout
-from proxy.schema.compiler.syntax import BARE_KEY, Quoting, Syntax
-from proxy.schema.document import Document, Shapes
+from proxy.schema.compiler.syntax import BareKey, Quoting, Syntax
+from proxy.schema.document import ANYTHING, Document, Shapes
 from proxy.schema.gbnf import NOTHING, any_text, repeated, text
 from proxy.schema.kinds import ALL_KINDS
 from proxy.schema.reading import Schema
+from proxy.schema.shape import Shape
 
 _QUOTES = Markers("\"'")
 _TAG_ENDS = Markers("<>\n")
@@ -68,16 +70,17 @@ class Elements(Body):
         attempt.end_call()
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
-        rules, quote = _Rules(self, grammar), '"' * self.quoted_names
+        rules = _Rules(self, grammar)
         after_name = f"{any_text(self.name_close)} ws"
-        return grammar.choice(
-            (quote + name + quote, f"{after_name} {rules.arguments(parameters)}")
-            for name, parameters in tools.items()
+        return any_tool(
+            grammar, tools, self._written, lambda each: f"{after_name} {rules.arguments(each)}"
         )
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
-        quote = '"' * self.quoted_names
-        return [quote + name + quote + self.name_close[0] + BLANK + self.tag_prefix[0][0]]
+        return [self._written(name) + self.name_close[0] + BLANK + self.tag_prefix[0][0]]
+
+    def _written(self, name: str) -> str:
+        return f'"{name}"' if self.quoted_names else name
 
 
 class _Tag(NamedTuple):
@@ -229,7 +232,7 @@ class _Rules:
         self._fields = fields
         self._grammar = grammar
         self._prefix = prefix = fields.tag_prefix[0]
-        keys = (Quoting(f"{prefix}<", ">", BARE_KEY),)
+        keys = (BareKey(f"{prefix}<", ">", ends=">\"'=/"),)
         self._compiler = grammar.compiler(Syntax((Quoting("", prefix),), keys))
         self._layout = Layout(keys, self._value, separator="", ending=self._closer)
         self._names: dict[tuple[Any, ...], str] = {}
@@ -244,7 +247,7 @@ class _Rules:
         return rule
 
     def _closer(self, key: str | None) -> str:
-        return f'"</" {_ANY_NAME if key is None else text(key)} ">" gap'
+        return f'"</" {_ANY_NAME if key is None else text(key)} ">" ws'
 
     def _value(self, document: Document, shapes: Shapes) -> str:
         """The name of a rule that is written later, as a schema may hold itself."""
@@ -263,12 +266,19 @@ class _Rules:
             options.append(compiler.rule(document, strings))
         if words := only(_WORDS):
             options.append(f"{compiler.rule(document, words)} {end}")
-        if arrays := compiler.containers(document, shapes, "array"):
-            options.append(f"gap {self._items(document, arrays)} {end}")
+        arrays = compiler.containers(document, shapes, "array")
         objects = compiler.containers(document, shapes, "object")
+        if arrays and any(map(self._may_look_like_a_list, objects)):
+            # With two readings of each item's tag, the engine's work would double at every level.
+            arrays, objects = [], [ANYTHING]
+        if arrays:
+            options.append(f"ws {self._items(document, arrays)} {end}")
         if members := compiler.members(document, objects, self._layout):
-            options.append(f"gap {members} {end}")
+            options.append(f"ws {members} {end}")
         return options or [end]
+
+    def _may_look_like_a_list(self, shape: Shape) -> bool:
+        return not shape.keys or shape.invites_other_keys or self._fields.item_tag in shape.keys
 
     def _items(self, document: Document, shapes: Shapes) -> str:
         """Alternatives are pooled: an item may be whatever any of them allows at its place."""

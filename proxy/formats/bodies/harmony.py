@@ -11,16 +11,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.formats.beginnings import BLANKS
+from proxy.formats.beginnings import BLANKS, RARE_BLANKS
+from proxy.formats.body import any_tool
 from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.buffer import Buffer, Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Region, Spellings
-from proxy.parsing.format import Header, ReplyLayout, Start, Tools
+from proxy.parsing.format import Header, ReplyLayout, Start
+from proxy.parsing.tools import Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import NOTHING, any_text, text
 from proxy.schema.scanning import Moves, Scanner, Watch, any_but
 
 _MAX_HEADER = 512
+_ALL_BLANKS = BLANKS + RARE_BLANKS
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class _MessageLayout:
         return self._from_start({self._think_header: thought(""), **messages}, thought)
 
     def up_to_content(self) -> str:
-        return self.forcing({}, False, "")
+        return self.forcing(Tools({}), False, "")
 
     def free(self, tools: Tools, one_call: bool, must_answer: bool, withheld: Tools) -> str:
         is_fresh = self.start == Start("optional")
@@ -155,12 +158,14 @@ class _MessageLayout:
         grammar.define(self._next_message(messages) + may_end, following)
         rule = f"({self._from_start(messages, thought)}){may_end}"
         header_starts = "".join(each[0] for each in fields.message_starts + fields.recipient_open)
-        return f"{rule} | gap {any_but(BLANKS + header_starts)} {content}" if is_fresh else rule
+        return (
+            f"{rule} | gap {any_but(_ALL_BLANKS + header_starts)} {content}" if is_fresh else rule
+        )
 
     def _begun_answer(self) -> str:
         """The first characters of a text that is neither blank nor a closer."""
         closer = self.row.content_close[0]
-        return f"({any_but(BLANKS + closer[0])} | {text(closer[0])} {any_but(closer[1:2])})"
+        return f"({any_but(_ALL_BLANKS + closer[0])} | {text(closer[0])} {any_but(closer[1:2])})"
 
     def _unsteered(self, tools: Tools, one_call: bool) -> str:
         """Every message is free, until its header names a recipient that has the tools' prefix."""
@@ -242,8 +247,8 @@ class _MessageLayout:
     def _addressed(self, tools: Tools, channel: str) -> str:
         """A call from its tool's name on. `channel` is what may stand after the name."""
         grammar, closer = self.grammar, text(self.fields.header_close[0])
-        between = grammar.define(f"{channel} {self._content_type}? {closer} gap")
-        return grammar.choice(
-            (name, f"{between} {grammar.compiler().call_object(parameters)} gap")
-            for name, parameters in tools.items()
+        between = grammar.define(f"{channel} {self._content_type}? {closer} ws")
+        compiler = grammar.compiler()
+        return any_tool(
+            grammar, tools, str, lambda each: f"{between} {compiler.call_object(each)} ws"
         )

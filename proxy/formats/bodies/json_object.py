@@ -10,11 +10,12 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.body import Body
+from proxy.formats.body import Body, any_tool
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
-from proxy.parsing.format import BLANK, Tools
+from proxy.parsing.format import BLANK
+from proxy.parsing.tools import Tools
 from proxy.parsing.values import TRAILING_COMMA, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import any_text, text
@@ -53,9 +54,8 @@ class JsonObject(Body):
 
         between = compiler.colon if self.name_is_key else f"{comma} {key(*self.args_keys)}"
         between = grammar.define(between)
-        call = grammar.choice(
-            (_quoted(name), f"{between} {compiler.call_object(parameters)}")
-            for name, parameters in tools.items()
+        call = any_tool(
+            grammar, tools, _quoted, lambda each: f"{between} {compiler.call_object(each)}"
         )
         if self.name_is_key:
             return f'"{{" {blank} {call} {blank} "}}"'

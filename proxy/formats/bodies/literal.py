@@ -10,16 +10,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from proxy.formats.body import Body
+from proxy.formats.body import Body, any_tool
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import Tools
 from proxy.parsing.literals import LiteralReader
+from proxy.parsing.tools import Tools
 from proxy.parsing.values import Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.compiler.objects import Layout
-from proxy.schema.compiler.syntax import BARE_KEY, PYTHON, Quoting, raw
+from proxy.schema.compiler.syntax import PYTHON, BareKey, raw
 from proxy.schema.document import Document, Shapes
 from proxy.schema.gbnf import text
 
@@ -73,16 +73,16 @@ class LiteralCall(Body):
         blank, assign = compiler.blank, text("=" if self.brackets == "()" else ":")
 
         def after_key(document: Document, shapes: Shapes) -> str:
-            return f"{assign} {blank} {compiler.rule(document, shapes)} {blank}"
+            return f"{blank} {assign} {blank} {compiler.rule(document, shapes)} {blank}"
 
         # An argument's name is quoted only where it could not stand bare.
-        keys = syntax.keys if self.raw_quote else (Quoting(pattern=BARE_KEY), syntax.keys[0])
+        keys = syntax.keys if self.raw_quote else (BareKey(), syntax.keys[0])
         layout = Layout(keys, after_key, compiler.comma)
-        call = grammar.choice(
-            (name + self.brackets[0], f"{blank} {compiler.arguments(parameters, layout)}")
-            for name, parameters in tools.items()
+        opener, closer = map(text, self.brackets)
+        call = any_tool(
+            grammar, tools, str, lambda each: f"{opener} {blank} {compiler.arguments(each, layout)}"
         )
-        return f"{text(row.usual_prefix)} {call} {text(self.brackets[1])}"
+        return f"{text(row.usual_prefix)} {call} {closer}"
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
         return [row.usual_prefix + name + self.brackets[0]]

@@ -8,11 +8,13 @@ Some models write the call's id too: before the name, as a number after it, or b
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from proxy.formats.body import any_tool
 from proxy.formats.json_arguments import JsonArguments
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import BLANK, NAME, Tools
+from proxy.parsing.format import BLANK, NAME
+from proxy.parsing.tools import Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.gbnf import any_text, text
 
@@ -49,7 +51,7 @@ class NameJson(JsonArguments):
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
         if self.id_close:
-            return [NAME]  # the id comes first, and may be any word
+            return [NAME + self.id_close[0]]  # an id comes first, and may be any word
         if row.ids == "numbered":
             ends: Iterable[str] = ":"
         else:
@@ -59,14 +61,12 @@ class NameJson(JsonArguments):
 
     def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
         tail = '":" [0-9]{1,6} ' if row.ids == "numbered" else ""
-        tail += any_text(self.name_close[:1])
+        tail += any_text(self.name_close)
         if self.name_tail:
-            tail += f" ({any_text(self.name_tail)} [a-zA-Z0-9]{{9}})?"
-        between = grammar.define(f"{tail} ws {any_text(self.args_open[:1])} gap")
-        call = grammar.choice(
-            (name, f"{between} {grammar.compiler().call_object(parameters)}")
-            for name, parameters in tools.items()
-        )
-        closer = f" gap {text(self.args_close[0])}" if self.args_close else ""
+            tail += f" ({any_text(self.name_tail)} {_ID})?"
+        between = grammar.define(f"{tail} ws {any_text(self.args_open)} ws")
+        compiler = grammar.compiler()
+        call = any_tool(grammar, tools, str, lambda each: f"{between} {compiler.call_object(each)}")
+        closer = f" ws {any_text(self.args_close)}" if self.args_close else ""
         lead = f"{_ID} {text(self.id_close[0])} " if self.id_close else ""
         return f"{lead}{text(row.usual_prefix)} {call}{closer}"

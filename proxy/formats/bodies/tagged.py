@@ -9,17 +9,20 @@ A raw value has no quotes and no escapes, so finding its end takes care. tagged_
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from proxy.formats.body import any_tool
 from proxy.formats.json_arguments import JsonArguments
 from proxy.formats.tagged_grammar import PairsGrammar, with_entities
 from proxy.formats.tagged_pairs import Pairs
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
-from proxy.parsing.format import BLANK, Tools
+from proxy.parsing.format import BLANK
+from proxy.parsing.tools import Tools
 from proxy.parsing.values import MAX_KEY, Malformed
 from proxy.schema.compiler.grammar import SchemaGrammar
-from proxy.schema.gbnf import any_text
+from proxy.schema.gbnf import any_text, either
 
 _QUOTED = re.compile(r"""\s*(["'])(.*?)\1(.*)""")
 
@@ -106,10 +109,17 @@ class Tagged(JsonArguments):
         number = '(" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?' if self.type_attribute else ""
         between = grammar.define(f"{number} {any_text(self.name_close)} ws")
         pairs = PairsGrammar(self, grammar, row)
-        return grammar.choice(
-            (self._written(name), f"{between} {pairs.rule(parameters)}")
-            for name, parameters in tools.items()
-        )
+
+        def arguments(parameters: Any) -> str:
+            options = [pairs.rule(parameters)]
+            if self.args_open:
+                whole = grammar.compiler().call_object(parameters)
+                options.append(
+                    f"{any_text(self.args_open)} ws {whole} ws {any_text(self.args_close)}"
+                )
+            return f"{between} {either(options)}"
+
+        return any_tool(grammar, tools, self._written, arguments)
 
     def starts(self, row: Dialect, name: str) -> Iterable[str]:
         tag = self._written(name) + "".join(self.name_close[:1])

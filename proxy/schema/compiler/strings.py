@@ -27,7 +27,6 @@ _MOST_PADDING = 32
 _LETTERS_AND_DIGITS = spans("09", "AZ", "az")
 _PATIENCE = 24  # rounds of a loop, after which a string may end though its pattern is not met
 _MOST_PRECOMPUTED = 40  # states of one string that take nearly any character
-_PLAIN_KEY = r"[a-zA-Z0-9_$@\u00a1-\U0010ffff] [a-zA-Z0-9_$@\u00a1-\U0010ffff ./\u002d]*"
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,7 @@ class Strings:
 
     def any_key(self, quoting: Quoting) -> str:
         """Costs nothing, so it serves when the budget is spent."""
-        if not quoting.pattern:
-            return self.rule(Text(), quoting)
-        return f"{text(quoting.opener)} {_PLAIN_KEY} {text(quoting.closer)}"
+        return self.rule(Text(), quoting)
 
     def by_patterns(
         self, wanted: Text, quoting: Quoting, patterns: list[str]

@@ -13,13 +13,12 @@ from dataclasses import dataclass
 from proxy.schema.characters import EVERYTHING, Ranges, merged, spans, without
 from proxy.schema.compiler.escapes import JSON_LETTERS, json_escapes, python_escapes
 from proxy.schema.gbnf import Grammar, either, one_of, text
+from proxy.schema.scanning import any_but
 
 _CONTROLS = spans("\x00\x1f")
 _LAYOUT = spans("\t\n", "\r\r")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
-# A key that stands without quotes must not look like punctuation or a marker.
-BARE_KEY = r"^[\w$@\u00a1-\U0010ffff][\w$@\u00a1-\U0010ffff ./-]*$"
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,27 @@ class Quoting:
     def any_text(self, grammar: Grammar) -> str:
         """GBNF for any text and the closer."""
         return grammar.through({self.closer: ""})
+
+
+@dataclass(frozen=True)
+class BareKey(Quoting):
+    """A key with no quotes of its own. It holds none of the characters that would end it."""
+
+    ends: str = ":=,(){}[]"
+
+    def __post_init__(self) -> None:
+        first, later = (re.escape(chars) for chars in self._shunned)
+        object.__setattr__(self, "pattern", f"^[^{first}][^{later}]*$")
+
+    @property
+    def _shunned(self) -> tuple[str, str]:
+        later = f"{self.ends}<\r\n"  # a marker is no part of a key
+        return f"{later} \t\"'`", later
+
+    def any_text(self, grammar: Grammar) -> str:
+        first, later = map(any_but, self._shunned)
+        rest = grammar.define(f"{later}* {text(self.closer)}")
+        return f"{first} {rest}"
 
 
 @dataclass(frozen=True)
@@ -154,7 +174,7 @@ def spellings(quotings: tuple[Quoting, ...], value: str) -> list[str]:
 
 def raw(quote: str) -> Syntax:
     quoted = Quoting(quote, quote)
-    return Syntax(strings=(quoted,), keys=(Quoting(pattern=BARE_KEY), quoted), is_lenient=True)
+    return Syntax(strings=(quoted,), keys=(BareKey(), quoted), is_lenient=True)
 
 
 # An answer goes to the client as it is written, whereas a call is read and written out again.

@@ -321,6 +321,8 @@ def test_an_answer_has_its_keys_in_order_after_any_reasoning(name, reasoning, te
     "name, text, is_allowed",
     [
         ("pythonic", "<function_calls>now()\nnow()</function_calls>", True),
+        ("pythonic", "[file(\n  seats=1,\n  urgency='P1',\n)]", True),
+        ("pythonic", "[file(seats=1,)]", False),
         ("llama3", '{"name": "now", "parameters": {}}; {"name": "file", "parameters": {}}', False),
         ("generic", "<action>\nRestart it.</action>", True),
         ("generic", '<action>{"name": "file", "arguments": {}}</action>', False),

@@ -77,7 +77,7 @@ class LiteralCall(Body):
 
         # An argument's name is quoted only where it could not stand bare.
         keys = syntax.keys if self.raw_quote else (BareKey(), syntax.keys[0])
-        layout = Layout(keys, after_key, compiler.comma)
+        layout = Layout(keys, after_key, compiler.comma, separator_may_trail=True)
         opener, closer = map(text, self.brackets)
         call = any_tool(
             grammar, tools, str, lambda each: f"{opener} {blank} {compiler.arguments(each, layout)}"

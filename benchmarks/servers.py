@@ -5,6 +5,7 @@ Both run on uvloop, as the proxy does.
 
 import asyncio
 import sys
+import time
 from functools import cache
 
 import aiohttp
@@ -54,9 +55,9 @@ def replaying(engine: str) -> web.Application:
         generations[0] += 1
         is_whole = b'"stream":false' in await request.read()
         script = orjson.loads(request.headers["X-Script"])
+        started = time.monotonic()
         if is_whole and request.path == "/completion":
-            for _ in script["pieces"]:
-                await asyncio.sleep(script["gap"])
+            await asyncio.sleep(script["gap"] * len(script["pieces"]))
             last = completion_event({"content": "".join(script["pieces"])}, "stop")
             return web.Response(body=last.removeprefix(b"data: "), content_type="application/json")
         encode = completion_event if request.path == "/completion" else event
@@ -69,7 +70,7 @@ def replaying(engine: str) -> web.Application:
         choices = script.get("choices", 1)
         for number, piece in enumerate(script["pieces"]):
             if script["gap"]:
-                await asyncio.sleep(script["gap"])
+                await asyncio.sleep(started + script["gap"] * (number + 1) - time.monotonic())
             await response.write(encode({"content": piece}, None, number % choices))
         ends = [encode({}, "stop", index) for index in range(choices)]
         await response.write_eof(b"".join(ends) + b"data: [DONE]\n\n" * (encode is event))

@@ -22,8 +22,8 @@ async def load(to, tokens, api, choices):
     async def stream(http, number):
         await asyncio.sleep(GAP * number / STREAMS)
         # Half of the streams answer at once, and half reason up to their last token.
-        words = WORDS[1:tokens]
-        pieces = ["Hm</think>So", *words] if number % 2 else [*words, "Hm</think>So"]
+        answers, words = ["Hm</think>So"] * choices, WORDS[choices:tokens]
+        pieces = answers + words if number % 2 else words + answers
         path = conversation.PATHS[api]
         async with harness.ask(http, to, pieces, GAP, body, path, choices=choices) as response:
             assert (await response.read()).count(b"data: ") >= tokens

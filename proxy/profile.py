@@ -39,7 +39,7 @@ class Profile:
     splits_reasoning: bool = True  # False if the client wants it left in the content
     echo: str = ""  # the end of the prompt, where the client wants it in front of the reply
 
-    is_watched: bool = False  # the engine must stream, so that the reasoning can be cut short
+    is_watched: bool = False  # we ask for a stream where the client has not, to see any loop
     engine_parses: bool | None = None  # None where only its replies can show that
     extracts_reasoning: Extraction = "no"
 

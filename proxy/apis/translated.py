@@ -61,7 +61,11 @@ class TranslatedWriter:
         self._flowing: str | None = None  # what the last event was text of, if of anything
 
     def write(self, events: list[RunEvent]) -> bytes:
-        output = b"".join([self._write(event) for event in events if not self._is_over])
+        only = events[0] if len(events) == 1 and not self._is_over else None
+        if type(only) is Said and only.turn is self._turn:
+            output = self._token(only.events)
+        else:
+            output = b"".join([self._write(event) for event in events if not self._is_over])
         if self.is_streamed:
             return output
         is_whole = isinstance(events[-1], Ended) and not self.error
@@ -88,7 +92,9 @@ class TranslatedWriter:
 
     def _token(self, events: list[Event]) -> bytes:
         only = events[0] if len(events) == 1 else None
-        if isinstance(only, Text | Arguments) and _flow_of(only) == self._flowing:
+        if type(only) is Text and only.region == self._flowing:
+            return self._composer.more(only.text)
+        if type(only) is Arguments and self._flowing == "arguments":
             return self._composer.more(only.text)
         return self._say(events) if events else b""
 

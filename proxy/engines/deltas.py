@@ -73,14 +73,13 @@ class Choice:
     @classmethod
     def of(cls, fields: Json) -> "Choice":
         part = as_object(fields.get("delta") or fields.get("message"))
-        reasonings = (_text(part.get(key)) for key in REASONING_KEYS)
         return cls(
             fields,
             part,
             index=fields.get("index", 0),
             text=_text(part.get("content")),
-            reasoning=next(filter(None, reasonings), ""),
-            calls=objects_in(part.get("tool_calls")),
+            reasoning=_text(part.get("reasoning_content")) or _text(part.get("reasoning")),
+            calls=objects_in(part["tool_calls"]) if "tool_calls" in part else [],
             finish=fields.get("finish_reason"),
             stop_word=_text(fields.get("stop_reason")) or None,
         )
@@ -100,8 +99,8 @@ class Chunk:
     has_more: bool = field(init=False)  # than its choices, such as usage or fields unknown to us
 
     def __post_init__(self) -> None:
-        extras = (value for key, value in self.envelope.items() if key not in _ENVELOPE)
-        self.has_more = any(value is not None for value in extras)
+        extras = self.envelope.keys() - _ENVELOPE
+        self.has_more = bool(extras) and any(self.envelope[key] is not None for key in extras)
 
     @classmethod
     def of(cls, envelope: Json, event: bytes = b"", other_lines: bytes = b"") -> "Chunk":

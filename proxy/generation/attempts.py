@@ -7,7 +7,7 @@ A request is sent again only where that cannot cost a reply:
 - the plan was a guess, because a probe failed. Once the engine has answered it is known to be up,
   so we ask again before any text is passed on. Parsing is then never off for want of a probe.
 
-Once the reply is under way, the engine may also be asked to go on with a turn that has paused.
+Once the reply is under way, the engine may also be asked to go on with a turn that has halted.
 """
 
 import logging
@@ -63,7 +63,7 @@ class Attempts:
     @property
     def is_assembled(self) -> bool:
         """Whether we ask for a stream where the client has not."""
-        return bool(self.plan and self.plan.profile.is_watched and not self._origin.wants_stream)
+        return bool(self.plan and self.plan.profile.is_watched)
 
     @property
     def goes_on(self) -> bool:
@@ -111,7 +111,7 @@ class Attempts:
         return Note("repeat", "the same call has had the same result four times running", -1, -1)
 
     async def go_on(self, turn: Turn) -> Sequel | None:
-        """The next part of a paused turn. None if the engine will not give one."""
+        """The next part of a halted turn. None if the engine will not give one."""
         assert self.plan
         try:
             if (plan := await self._planner.plan_sequel(self.plan, turn)) is None:
@@ -224,7 +224,9 @@ class Attempts:
     def _profile_for(self, plan: Plan, reply_model: str) -> Profile:
         """If the engine could not be probed, or --model-id is set, the reply's model decides."""
         model = reply_model or plan.profile.model
-        planned = replace(plan.profile, model=model)
+        planned = (
+            plan.profile if model == plan.profile.model else replace(plan.profile, model=model)
+        )
         if plan.must_parse:
             return planned
         if not self._planner.settings.passes_filter(model):

@@ -8,7 +8,7 @@ The steps, each of which may use what the ones before it found:
 4. the engine chooses a route, which may render the real prompt;
 5. the profile gains where the reply begins, and the constraint is written from it.
 
-A sequel is a second plan, by which the engine goes on from the text of a turn that has paused.
+A sequel is a second plan, by which the engine goes on from the text of a turn that has halted.
 """
 
 from dataclasses import dataclass, replace
@@ -122,7 +122,8 @@ class Planner:
         profile = await self.profiler.for_request(profile, engine, route)
         constraint = await self._constraints.of(asked, profile, route)
         care = self._care(asked, engine, route, profile)
-        if care and care.goes_on and profile.may_reason and route.can_be_streamed:
+        could_be_cut = care and care.goes_on and profile.may_reason
+        if could_be_cut and not origin.wants_stream and route.can_be_streamed:
             profile = replace(profile, is_watched=True)
         return Plan(engine, asked, route, profile, constraint, changes, care, conversation)
 

@@ -56,6 +56,15 @@ class ChoiceReader:
             self.extracts_reasoning, self._watches_for_closer = True, False
             self.starts_in = "content"
 
+    def pass_plain(self, text: str) -> Text | None:
+        """The fast path, for text that goes out as it is. If this is not, it is for `feed`."""
+        parser = self._parser
+        if parser and not self._watches_for_closer and (region := parser.pass_plain(text)):
+            start = self._size
+            self._size = start + len(text)
+            return Text(region, text, start)
+        return None
+
     def feed(self, text: str) -> list[Event]:
         if self._watches_for_closer:
             self._watch(text)

@@ -7,10 +7,11 @@
 Each choice of the reply is a `Turn`. Whether the reply is ours at all may be known only at its
 first chunk, which names the model. One that is not passes as it came.
 
-A turn that pauses has not finished. The run then holds back the reply's usage and end, and has the
+A turn that halts has not finished. The run then holds back the reply's usage and end, and has the
 engine go on with each such turn in a further generation, which the client sees as the same reply.
 """
 
+import logging
 from collections.abc import AsyncIterator
 
 from proxy import workers
@@ -21,8 +22,11 @@ from proxy.generation.events import Began, Ended, Noted, Opened, RunEvent, Untou
 from proxy.generation.joining import Disguise, Tally
 from proxy.generation.turn import Said, Turn
 from proxy.jsonio import Json
+from proxy.parsing.events import Note
 from proxy.wire import sse
 from proxy.wire.errors import ApiError
+
+log = logging.getLogger("chatsieve")
 
 
 class Run:
@@ -36,7 +40,7 @@ class Run:
         self._tally = Tally()
         self._last = Chunk.of({})  # the latest chunk that had a choice
         self._finished: list[Turn] = []  # those that have not been learnt from yet
-        self._has_paused = False  # any turn, at any time
+        self._has_halted = False  # any turn, at any time
         self._counts: Chunk | None = None  # the chunk of usage that is held back meanwhile
         self._writing: list[Turn] = []  # the turns of this generation
         self._is_asked_again = False  # so the next chunk begins a turn that replaces the first
@@ -77,21 +81,21 @@ class Run:
                     self.attempts.learn(self._finished.pop())
                 if events:
                     yield events
-                if is_cut := self._has_paused and self._is_in_vain():
+                if is_cut := self._has_halted and self._is_in_vain():
                     await generation.stop()
                     break
-            if not self._has_paused:
+            if not self._has_halted:
                 return
             self.close()
             self._tally.end_generation(self._writing, is_cut)
-            for turn in [turn for turn in self.turns.values() if turn.pause]:
+            for turn in [turn for turn in self.turns.values() if turn.halt]:
                 if sequel := await self.attempts.go_on(turn):
                     generation = self._generation = sequel.generation
                     self._tally.begin_generation(turn, sequel.carried)
                     self._writing, self._is_asked_again = [turn], not self.attempts.goes_on
                     note, said = turn.rescue, turn.go_on(self._bare_chunk())
                     disguise = Disguise(said.chunk, said.choice.index)
-                    yield [Noted(turn, note), said] if note else [said]
+                    yield [*_noted(turn, note), said]
                     break
                 yield [self._update([turn.give_up(self._bare_chunk())])]
             else:
@@ -117,19 +121,22 @@ class Run:
     def read(self, deltas: list[Delta]) -> list[RunEvent]:
         events: list[RunEvent] = []
         for delta in deltas:
-            self.progress += not isinstance(delta, Other) or delta.is_work
             if type(delta) is Token and not self.untouched_because:  # as nearly all are
-                if turn := self._turn(delta.like, delta.like.choices[0].index, events):
-                    events.append(turn.read_token(delta))
-                    self._has_paused = self._has_paused or turn.pause is not None
-            elif isinstance(delta, Chunk):
+                # It is like an earlier chunk, so its turn has begun.
+                turn = self.turns[str(delta.like.choices[0].index)]
+                events.append(turn.read_token(delta))
+                self.progress += 1
+                self._has_halted = self._has_halted or turn.halt is not None
+                continue
+            self.progress += not isinstance(delta, Other) or delta.is_work
+            if isinstance(delta, Chunk):
                 self._read_chunk(delta, events)
             elif isinstance(delta, Other) and not self.untouched_because:
                 events.append(delta)
-            elif isinstance(delta, End) and self._has_paused and not delta.error:
+            elif isinstance(delta, End) and self._has_halted and not delta.error:
                 pass  # the reply is not over
             elif isinstance(delta, End) and not self.untouched_because:
-                self._has_paused = False
+                self._has_halted = False
                 events += [*self._break_off(), delta]
             if self.untouched_because:
                 events.append(Untouched(delta.event))
@@ -145,9 +152,9 @@ class Run:
     def _read_chunk(self, chunk: Chunk, events: list[RunEvent]) -> None:
         if chunk.has_counts:
             self._tally.add(chunk)
-            if self._has_paused or self.attempts.is_assembled:
+            if self._has_halted or self.attempts.is_assembled:
                 chunk = self._tally.in_all(chunk)
-            if self._has_paused and not chunk.choices:
+            if self._has_halted and not chunk.choices:
                 self._counts = chunk
                 return
         said = []
@@ -157,7 +164,7 @@ class Run:
                 return
             was_open, self._last = not turn.ending, chunk
             said.append(turn.read(chunk, choice))
-            self._has_paused = self._has_paused or turn.pause is not None
+            self._has_halted = self._has_halted or turn.halt is not None
             if was_open and turn.ending:
                 self._finished.append(turn)
         if not self.untouched_because:
@@ -178,14 +185,13 @@ class Run:
                 self.turns[key] = turn = new
                 self._writing.append(turn)
                 events.append(Opened(turn))
-                if len(self.turns) == 1 and (note := self.attempts.note):
-                    events.append(Noted(turn, note))
+                events += _noted(turn, self.attempts.note) if len(self.turns) == 1 else []
         return self.turns.get(key)
 
     def _is_in_vain(self) -> bool:
         """Whether all that the engine still writes is for turns that were cut short."""
         turns = self.turns.values()
-        is_over = all(turn.ending or turn.pause for turn in turns)
+        is_over = all(turn.ending or turn.halt for turn in turns)
         is_cut = any(turn.reasoning_ending for turn in self._writing)
         return is_cut and is_over and len(turns) >= self.attempts.choice_count
 
@@ -194,7 +200,9 @@ class Run:
         return [*counts, End(sse.DONE_EVENT)] if self._is_complete else []
 
     def _break_off(self) -> list[RunEvent]:
-        said = [turn.break_off(self._bare_chunk()) for turn in self.turns.values()]
+        said = [
+            turn.break_off(self._bare_chunk()) for turn in self.turns.values() if not turn.ending
+        ]
         said = [each for each in said if each.events]
         return [self._update(said)] if said else []
 
@@ -210,3 +218,10 @@ class Run:
         for turn in self.turns.values():
             held += turn.reader.held
         return held > workers.LONG_TEXT
+
+
+def _noted(turn: Turn, note: Note | None) -> list[RunEvent]:
+    if note is None:
+        return []
+    log.warning("model=%.200r: %s", turn.profile.model, note.reason)
+    return [Noted(turn, note)]

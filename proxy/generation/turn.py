@@ -3,7 +3,7 @@
 A turn has its text read by a `ChoiceReader`, and adds whatever the engine has parsed by itself. So
 those who listen get reasoning, content and calls in one shape, whoever found them.
 
-A turn that has no answer yet may pause in place of finishing (watch.py). It then says nothing until
+A turn that has no answer yet may halt in place of finishing (watch.py). It then says nothing until
 the run has the engine go on with it, or gives up.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 from proxy.engines.deltas import Choice, Chunk, Token
 from proxy.generation.engines_calls import EnginesCalls
 from proxy.generation.reading import ChoiceReader
-from proxy.generation.watch import Care, Pause, Watch
+from proxy.generation.watch import Care, Halt, Watch
 from proxy.parsing.events import Arguments, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
 from proxy.parsing.result import Result, assemble
@@ -30,6 +30,7 @@ _ENDINGS: dict[Any, Ending] = {
 }
 _MOST_KEPT = 2**22  # characters of a turn that is kept for later requests
 _MOST_TRIES = 3
+_BATCH = 16  # tokens of plain text that are kept and watched together, which costs less
 _RESCUES = {
     "empty": "the model ended with no answer, so it was made to go on",
     "loop": "the reasoning went round in a cycle, so it was ended",
@@ -67,10 +68,12 @@ class Turn:
         self.finish_reason: str | None = None  # as the engine gave it, or "tool_calls"
         self.stop_word: str | None = None
         self.last_text = ""
-        self.pause: Pause | None = None
+        self.halt: Halt | None = None
         self.tokens = 0  # written so far; each piece counts as one until the engine tells better
         self.is_split_by_engine = False  # the engine has taken reasoning out of its text
         self._watch = Watch(care, profile) if care else None
+        self._may_pass = False  # the next token, by the fast path
+        self._passed: list[Text] = []
         self._tries = 0
         self._reading = profile  # that the reader goes by
         self._id_prefix = id_prefix
@@ -99,7 +102,7 @@ class Turn:
 
     @property
     def written(self) -> str:
-        """The text that a paused turn is to go on from, as the model would have written it."""
+        """The text that a halted turn is to go on from, as the model would have written it."""
         assert self._watch
         dialect, text = self.profile.row, self._watch.text.getvalue()
         if thought := self._watch.thought.getvalue():
@@ -109,12 +112,19 @@ class Turn:
         return text
 
     def read_token(self, token: Token) -> Said:
-        like = token.like
-        text, events = ("", []) if self.ending or self.pause else self._feed(token.text)
+        text, like = token.text, token.like
+        if self._may_pass and (event := self.reader.pass_plain(text)):  # as nearly all do
+            self._passed.append(event)
+            if len(self._passed) == _BATCH:
+                self._take_passed()
+            events: list[Event] = [event]
+        else:
+            text, events = ("", []) if self.ending or self.halt else self._feed(text)
         return Said(self, text, events, events, like, like.choices[0])
 
     def read(self, chunk: Chunk, choice: Choice) -> Said:
-        if self.ending or self.pause:
+        self._take_passed()
+        if self.ending or self.halt:
             return Said(self, "", [], [], chunk, choice if self.ending else self._silent(None))
         thought = self._engines_thought(choice.reasoning) if choice.reasoning else []
         self._engines_calls.add(choice.calls)
@@ -123,8 +133,9 @@ class Turn:
         if choice.is_whole:
             self.tokens += len(choice.text + choice.reasoning)  # no more than that
         if finish := choice.finish or ("stop" if choice.is_whole else None):
-            self.pause = "empty" if finish == "stop" and self._is_empty(choice) else None
-            if self.pause:
+            self._may_pass = False
+            self.halt = "empty" if finish == "stop" and self._is_empty(choice) else None
+            if self.halt:
                 assert self._watch
                 self.tokens += not self._watch.stop_marker
                 choice = Choice.of(choice.fields | {"finish_reason": None})
@@ -138,11 +149,11 @@ class Turn:
         return Said(self, text, thought + parsed + calls, parsed, chunk, choice)
 
     def go_on(self, chunk: Chunk) -> Said:
-        """Ends the pause, as the engine has been asked for more."""
+        """Ends the halt, as the engine has been asked for more."""
         watch, dialect = self._watch, self.profile.row
-        assert watch and self.pause
+        assert watch and self.halt
         events: list[Event] = []
-        ending, self.pause = self.reasoning_ending, None
+        ending, self.halt = self.reasoning_ending, None
         self._tries += 1
         if watch.care.goes_on and dialect:
             if watch.thought.tell() or self.reader.expects_engines_parser:
@@ -156,27 +167,27 @@ class Turn:
 
     @property
     def reasoning_ending(self) -> str:
-        """What we add to a paused turn's text."""
+        """What we add to a halted turn's text."""
         dialect = self.profile.row
-        return dialect.reasoning_ending if dialect and self.pause in ("loop", "budget") else ""
+        return dialect.reasoning_ending if dialect and self.halt in ("loop", "budget") else ""
 
     @property
     def rescue(self) -> Note | None:
-        """What is about to be done for a paused turn. A budget is no trouble, so it has no note."""
-        assert self._watch and self.pause
-        reason = _RESCUES.get(self.pause if self._watch.care.goes_on else "again")
+        """What is about to be done for a halted turn. A budget is no trouble, so it has no note."""
+        assert self._watch and self.halt
+        reason = _RESCUES.get(self.halt if self._watch.care.goes_on else "again")
         at = self._watch.text.tell()
         return Note("rescue", reason, at, at) if reason else None
 
     def give_up(self, chunk: Chunk) -> Said:
-        """Ends a paused turn with what it has."""
-        finish = "stop" if self.pause == "empty" else "length"
+        """Ends a halted turn with what it has."""
+        finish = "stop" if self.halt == "empty" else "length"
         text, events = self._finish(finish)
         return Said(self, text, events, events, chunk, self._silent(finish))
 
     def break_off(self, chunk: Chunk) -> Said:
         """The engine has failed: held text comes back, and no call is made of it."""
-        text, events = ("", []) if self.ending else self._finish(None)
+        text, events = self._finish(None)
         return Said(self, text, events, events, chunk, self._silent(None))
 
     def _silent(self, finish: str | None) -> Choice:
@@ -185,30 +196,46 @@ class Turn:
 
     def _feed(self, text: str) -> tuple[str, list[Event]]:
         """The text that the parser has had, and what that turned out to be."""
-        self.last_text, watch, reader = text, self._watch, self.reader
-        self.tokens += 1
-        if watch is None:
-            return text, self._keep(reader.feed(text))
-        if watch.is_over_budget(self.tokens, reader) and self._tries < _MOST_TRIES:
-            self.pause, self.tokens = "budget", self.tokens - 1
+        self._take_passed()
+        watch, reader = self._watch, self.reader
+        if watch and watch.is_over_budget(self.tokens + 1, reader) and self._tries < _MOST_TRIES:
+            self.halt = "budget"
+        if self.halt:
             return "", []
-        text = watch.admit(text)
+        self.last_text, self.tokens = text, self.tokens + 1
+        text = watch.admit(text) if watch else text
         events = self._keep(reader.feed(text)) if text else []
-        if verdict := watch.see(events, reader):
-            if verdict == "answer":
-                rest, more = self._end_watch()
-                return text + rest, events + more
-            self.pause = "loop" if self._tries < _MOST_TRIES else None
+        if self._show_watch(events):
+            rest, more = self._end_watch()
+            text, events = text + rest, events + more
+        self._may_pass = not self.halt and (self._watch is None or self._watch.can_wait)
         return text, events
+
+    def _take_passed(self) -> None:
+        if passed := self._passed:
+            self._passed, self.last_text = [], passed[-1].text
+            self.tokens += len(passed)
+            text = "".join([event.text for event in passed])
+            events = self._keep([Text(passed[0].region, text, passed[0].start)])
+            if self._watch:
+                self._watch.text.write(text)
+                self._show_watch(events)
+
+    def _show_watch(self, events: list[Event]) -> bool:
+        """Halts the turn if they end in a loop. True if they hold its answer."""
+        verdict = self._watch.see(events, self.reader) if self._watch else None
+        if verdict == "loop" and self._tries < _MOST_TRIES:
+            self.halt, self._may_pass = "loop", False
+        return verdict == "answer"
 
     def _engines_thought(self, text: str) -> list[Event]:
         self.reader.see_engines_reasoning()
         self.is_split_by_engine = True
         events = self._keep([Text("think", text, -1)])
         self.tokens += 1
-        if watch := self._watch:
-            watch.thought.write(text)
-            self.pause = "loop" if watch.see(events, self.reader) else None
+        if self._watch:
+            self._watch.thought.write(text)
+            self._show_watch(events)
         return events
 
     def _read_raw_from_now_on(self) -> None:
@@ -227,8 +254,9 @@ class Turn:
         return text, self._keep(self.reader.feed(text)) if text else []
 
     def _finish(self, reason: Any) -> tuple[str, list[Event]]:
+        self._take_passed()
         text, events = self._end_watch()
-        self.pause = None
+        self.halt, self._may_pass = None, False
         self.finish_reason = reason if isinstance(reason, str) else None
         self.ending = _ENDINGS.get(self.finish_reason, "error")
         events += self._keep(self.reader.finish(self.ending))

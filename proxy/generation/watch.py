@@ -1,6 +1,6 @@
 """Watches a turn until it has an answer, which is content or a call.
 
-Before that, three things can make the turn pause, so that the engine is asked to go on:
+Before that, three things can make the turn halt, so that the engine is asked to go on:
 
     empty    the model has ended with no answer; it goes on from where it stopped
     loop     its reasoning goes round in a cycle; we end the reasoning, and it goes on from there
@@ -19,7 +19,7 @@ from proxy.parsing.events import CallStart, Event, Text
 from proxy.parsing.options import Options
 from proxy.profile import Profile
 
-Pause = Literal["empty", "loop", "budget"]
+Halt = Literal["empty", "loop", "budget"]
 
 
 class Care(NamedTuple):
@@ -45,6 +45,11 @@ class Watch:
         can_cut = care.rescues and care.goes_on and profile.row and profile.row.reasoning_ending
         self._loops = LoopDetector() if can_cut else None
         self._has_reasoned = False
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it will do to see the next tokens of plain text a little later."""
+        return self.care.budget is None and not self.stop_marker
 
     def admit(self, text: str) -> str:
         """As much of the next text as the parser may see now."""

@@ -16,7 +16,7 @@ from aiohttp import web
 
 from proxy.engines.client import Refusal, Unreachable
 from proxy.generation.cache_miss import CacheMiss
-from proxy.generation.events import Noted, Opened, RunEvent, said_in
+from proxy.generation.events import Opened, RunEvent, said_in
 from proxy.generation.run import Run
 from proxy.generation.turn import Turn
 from proxy.jsonio import Json
@@ -96,9 +96,6 @@ class Exchange:
             self.model = request["model"][:200]
 
     def record(self, events: list[RunEvent]) -> None:
-        for event in events:
-            if isinstance(event, Noted):
-                log.warning("model=%.200r: %s", event.turn.profile.model, event.note.reason)
         for observer in self.observers:
             observer.heard(self, events)
 

@@ -29,7 +29,10 @@ class ChatWriter:
         self._assembly: Assembly | None = None  # of an unstreamed reply that comes in parts
 
     def write(self, events: list[RunEvent]) -> bytes:
-        output = b"".join([self._write(event) for event in events])
+        if len(events) == 1 and type(only := events[0]) is Said and self.is_streamed:
+            output = self._token(only)
+        else:
+            output = b"".join([self._write(event) for event in events])
         self._has_written = self._has_written or bool(output)
         return output
 

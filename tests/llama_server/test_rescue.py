@@ -205,6 +205,12 @@ def test_the_switch_turns_both_rescues_off(server, start_proxy):
     assert ask(proxy, CYCLE[0]).finish == "length"
 
 
+def test_a_recurrent_model_goes_on(llama, start_proxy):
+    proxy = start_proxy(llama(HERMES, MODEL, parses=True, recurrent=True))
+    for start in ("Row 1, row", CYCLE[0]):
+        assert ask(proxy, start).content == "Four."
+
+
 def test_reasoning_that_the_engine_has_parsed_goes_on_too(llama, start_proxy):
     """A request for `verbose` needs the server's own chat route."""
     proxy = start_proxy(llama(HERMES, MODEL, parses=True))

@@ -20,7 +20,8 @@ def second_part(llama, upstream, start_proxy):
 
     def start(handler):
         async def route(request):
-            is_second = request.path == "/completion" and b"<think>Hm" in await request.read()
+            body = await request.read()
+            is_second = b"<think>Hm" in body and b'"stream":true' in body
             return await (handler if is_second else relay)(request)
 
         upstream.chat = upstream.other = route

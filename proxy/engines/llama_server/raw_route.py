@@ -74,7 +74,23 @@ def serves(link: Link, request: Json) -> bool:
 async def route_after(route: Route, request: Json, profile: Profile, text: str) -> Route:
     link = route.link
     prompt = route.prompt or await _prompt(link, request, profile)
-    return RawRoute(link, request, profile, prompt + text)
+    sequel = RawRoute(link, request, profile, prompt + text)
+    if request.get("cache_prompt") is not False and await _is_old_build(link):
+        await sequel.step_back()
+    return sequel
+
+
+async def _is_old_build(link: Link) -> bool:
+    """From before December 2026. A build's number may not say, but this route came with it."""
+
+    async def probe() -> bool:
+        try:
+            await link.post("/v1/chat/completions/input_tokens", {})
+        except Refusal as refusal:
+            return refusal.status == 404
+        return False
+
+    return await link.learn("its age", probe) is not False
 
 
 class RawRoute(Route):
@@ -115,7 +131,7 @@ class RawRoute(Route):
             if constraint and constraint.purpose == "answer":
                 # The server moves a grammar of this type past the text, which is in the prompt.
                 body |= {"grammar_type": "tool_calls", "generation_prompt": profile.prefill}
-        body |= {"prompt": self.prompt, "response_fields": FIELDS}
+        body |= {"prompt": self._with_media(self.prompt), "response_fields": FIELDS}
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]  # older builds read only a list here
         if request.get("logprobs"):
@@ -123,12 +139,19 @@ class RawRoute(Route):
             body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count
         if profile.row:
             body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
-        if self._media:
-            body["prompt"] = {"prompt_string": body["prompt"], "multimodal_data": self._media}
-
         decoder = CompletionDecoder(link.info, chat_body, self.head_start)
         response = await link.send(body, self._target, without_resuming(link))
         return Generation(response, decoder)
+
+    async def step_back(self) -> None:
+        """Has all but the end of the prompt processed. With a recurrent model, an old build aborts
+        on a prompt that is exactly what its slot holds, as that of an ended turn is."""
+        body = {key: self.request[key] for key in ("id_slot", "lora") if key in self.request}
+        body |= {"prompt": self._with_media(self.prompt[:-1]), "response_fields": ["stop"]}
+        await self.link.post("/completion", body | {"n_predict": 0})
+
+    def _with_media(self, prompt: str) -> Json | str:
+        return {"prompt_string": prompt, "multimodal_data": self._media} if self._media else prompt
 
 
 async def _prompt(link: Link, request: Json, profile: Profile) -> str:

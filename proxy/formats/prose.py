@@ -117,10 +117,12 @@ class Prose:
     def _withhold(self) -> None:
         row, tools = self._row, self._withheld
         forms = (*row.fallbacks, row)
-        self._openers = {
-            each: form for form in forms for each in form.section_open + form.call_open
-        }
-        sure = [*self._openers, *(stem for form in forms for stem in form.section_stems)]
+        openers = {each: form for form in forms for each in form.section_open + form.call_open}
+        # A fallback may have a hundred spellings, so in mid-sentence only its first is watched for.
+        firsts = {each for form in forms for each in form.section_open[:1] + form.call_open[:1]}
+        watched = firsts.union(row.section_open, row.call_open)
+        self._openers = {each: form for each, form in openers.items() if each in watched}
+        sure = [*openers, *(stem for form in forms for stem in form.section_stems)]
         sure += [opener + name for opener in row.announce_open for name in tools]
         self._barred_at_sentence = beginnings.telling_parts(sure, row.markers).union(
             *(beginnings.bare(row, tools, lead) for lead in row.loose_open)

@@ -14,6 +14,7 @@ import dataclasses
 import difflib
 import importlib
 import pkgutil
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -30,6 +31,11 @@ _AROUND_CALLS = (
     *("think_open", "think_close", "content_open", "content_close"),
     *("message_start", "stops", "drop"),
 )
+_BETWEEN_BARS = re.compile("｜([^｜]+)｜")
+_OTHER_BARS = [
+    *(rf"{left}\1{right}" for left in ("｜", "｜｜", "|") for right in ("｜", "｜｜", "|")),
+    *(rf"{bar}\1{bar}" for bar in ("||", "│", "丨", " | ")),
+]
 _NEEDS = {
     "think_open": ("think_close",),
     "section_open": ("section_close", "call_open"),
@@ -83,7 +89,15 @@ def read_fields(row: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def build(name: str, values: Mapping[str, Any]) -> Dialect:
     """The row with these values, which have been through `read_fields`."""
+    row = _assemble(name, values)
+    forms = dict.fromkeys([*row.also_reads, *built_in()["common_forms"]])
+    fallbacks = [_fallback(row, form) for form in forms]
+    if (respelt := _with_other_bars(values)) != values:
+        fallbacks.append(_assemble(name, respelt))
+    return dataclasses.replace(row, fallbacks=tuple(fallbacks))
 
+
+def _assemble(name: str, values: Mapping[str, Any]) -> Dialect:
     def share_of(owner: type) -> dict[str, Any]:
         return {field: values[field] for field in _field_names(owner) if field in values}
 
@@ -94,8 +108,7 @@ def build(name: str, values: Mapping[str, Any]) -> Dialect:
     formats = tuple(part for part in parts if part is not router)
     row = Dialect(name, formats=formats, router=router, **share_of(Dialect))
     _check(row)
-    fallbacks = tuple(_fallback(row, form) for form in row.also_reads)
-    return dataclasses.replace(row, fallbacks=fallbacks)
+    return row
 
 
 def _fallback(row: Dialect, form: str) -> Dialect:
@@ -104,7 +117,17 @@ def _fallback(row: Dialect, form: str) -> Dialect:
     if form.lower() not in forms:
         raise BadRow(row.name, "also_reads", f"{form!r} is not one of {', '.join(forms)}")
     around_calls = {field: getattr(row, field) for field in _AROUND_CALLS}
-    return build(row.name, around_calls | read_fields(form, forms[form.lower()]))
+    return _assemble(row.name, around_calls | read_fields(form, forms[form.lower()]))
+
+
+def _with_other_bars(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A model that spells out a token often doubles the bars in it, or takes other ones."""
+    respelt = dict(values)
+    for field, given in values.items():
+        if isinstance(given, tuple) and field not in _AROUND_CALLS:
+            slips = (_BETWEEN_BARS.sub(bars, marker) for marker in given for bars in _OTHER_BARS)
+            respelt[field] = tuple(dict.fromkeys([*given, *slips]))
+    return respelt
 
 
 def fields_of(row: Dialect) -> dict[str, Any]:

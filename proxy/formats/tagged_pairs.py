@@ -203,6 +203,7 @@ class Pairs:
         if (yield from buffer.take_after_space(self._markers.call_open)):
             yield from buffer.space()
             yield from buffer.accept('"')
+            yield from buffer.space()
             name = (yield from buffer.word(attempt.name_chars)).strip()
         buffer.seek(start)
         return bool(name and attempt.tools.meant_by(name)) or (yield from attempt.stops_naturally())

@@ -9,7 +9,7 @@ import io
 import json
 import re
 
-from proxy.parsing.buffer import Buffer, Reading
+from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.ids import NUMBERED
 from proxy.parsing.lexicon import lexicon
@@ -19,6 +19,7 @@ from proxy.parsing.values import JsonReader, Malformed, read_mended
 from proxy.schema.reading import Schema
 
 MAX_HELD_CALLS = 10_000
+_COLON = Markers(":")
 
 
 class Attempt:
@@ -71,8 +72,12 @@ class Attempt:
         buffer = self.buffer
         yield from buffer.space()
         yield from buffer.take(self.markers.name_prefix)
+        yield from buffer.space()
         start = buffer.position
-        self.set_name((yield from buffer.word(self.name_chars)).strip(), start)
+        name = (yield from buffer.word(self.name_chars)).strip()
+        if self.row.ids == "numbered" and (yield from buffer.take_after_space(_COLON)):
+            name += ":" + (yield from buffer.word(self.name_chars))
+        self.set_name(name, start)
         if self.call.name in self.tools:
             self.header_end = buffer.position
 
@@ -85,7 +90,9 @@ class Attempt:
         meant = self.tools.meant_by(name)
         if self.ambiguous and not meant:
             raise Malformed("an ambiguous form names no offered tool")
-        if meant and meant != name:
+        if meant and meant != name and name != name.strip():
+            self.repair("the name has blank space around it", self.call.name_at)
+        elif meant and meant != name:
             self.repair("the name differs in letter case or by a namespace", self.call.name_at)
         self.call.name = meant or name
 

@@ -50,7 +50,8 @@ class Markers:
     def plain(self) -> re.Pattern[str]:
         """Part of one line, in which no marker can begin, with no blank space at its end."""
         firsts = re.escape("".join(sorted({item[0] for item in self._spellings})))
-        return re.compile(rf"[^\n{firsts}]+(?<!\s)")
+        begins_none = rf"(?!{self.whole_or_begun.pattern})[^\n]"
+        return re.compile(rf"(?:[^\n{firsts}]++|{begins_none})+(?<!\s)")
 
 
 @lru_cache(maxsize=2048)

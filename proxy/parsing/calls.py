@@ -43,7 +43,7 @@ class Calls:
     def read(self, opener: str) -> Reading[None]:
         """`opener` stands unread; "" for a bare call."""
         row, place = self._row, self._place
-        if opener and opener not in self._markers.own_beginnings:
+        if opener and not self._markers.is_own(opener):
             is_tentative = True
         elif place.region == "think":
             is_tentative = not row.call_ends_reasoning
@@ -121,7 +121,7 @@ class Calls:
     def _forms(self, opener: str) -> list[Dialect]:
         """The row and its fallbacks, as far as they have this opener."""
         forms = (self._row, *self._row.fallbacks)
-        return [form for form in forms if opener in lexicon(form).own_beginnings] or [self._row]
+        return [form for form in forms if lexicon(form).is_own(opener)] or [self._row]
 
     def _may_try_another_form(self, attempt: Attempt) -> bool:
         # Arguments that have begun may have been streamed, and cannot be taken back.

@@ -40,7 +40,8 @@ class Frame:
             if opener := (yield from self._first_in_section()):
                 yield from self._each_call(opener)
         elif opener and opener not in self._markers.opener_spellings:
-            yield from self._each_call((yield from self._misspelt_section(opener)))
+            stem = next(filter(opener.startswith, self._markers.stems))
+            yield from self._each_call((yield from self._misspelt_section(stem)))
         else:
             yield from self._each_call(opener)
         yield from strays.take_after(attempt)

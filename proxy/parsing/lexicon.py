@@ -27,9 +27,9 @@ class Lexicon:
         inner = [item for format in row.formats for item in format.closers]
 
         self.opener_spellings = openers
-        self.own_beginnings = frozenset(openers + (row.section_stems if row.section_open else ()))
+        self.stems = row.section_stems if row.section_open else ()
         # All that may begin a call, in the row's own form or in one of its fallbacks.
-        self.beginning_spellings = self.own_beginnings.union(fallback_openers)
+        self.beginning_spellings = frozenset([*openers, *self.stems, *fallback_openers])
         self.beginnings = Markers(self.beginning_spellings)
         # Closers that are dropped if a call follows them.
         self.early_closers = {item for item in closers if "<" in item[:2]} - {*regions, *tokens}
@@ -54,6 +54,10 @@ class Lexicon:
         self.in_section = Markers(openers, closers, regions, fallback_openers)
         self.structure_or_header = Markers(openers, closers, regions, headers)
         self.meaningful = Markers(openers, closers, regions, headers, tokens, inner)
+
+    def is_own(self, beginning: str) -> bool:
+        """Whether it is one of the row's own openers, or could be a misspelt one."""
+        return beginning in self.opener_spellings or beginning.startswith(self.stems)
 
 
 def _unless_fences(markers: tuple[str, ...] | list[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """The request's tools as the parser needs them: their schemas, and which one a name means.
 
-Models misspell names in two ways that have one reading. They change the letter case, and they add
-or leave out a namespace: `Read_File` and `fs.read_file` both mean `read_file`, unless another of
-the request's tools fits as well.
+Models misspell names in three ways that have one reading. They put blank space around them, change
+the letter case, and add or leave out a namespace: `Read_File` and `fs.read_file` both mean
+`read_file`, unless another of the request's tools fits as well.
 """
 
 import re
@@ -60,6 +60,8 @@ class Tools(Mapping[str, Any]):
         """The one tool of the request, offered or excluded, that `name` stands for."""
         if name in self._offered or name in self._excluded:
             return name
+        if name != name.strip():
+            return self.meant_by(name.strip())
         lower = name.lower()
         alike = self._by_last_part.get(_last_part(name), [])
         one_slip = [
@@ -93,7 +95,7 @@ def _likely_spellings(name: str) -> Iterator[str]:
     yield name
     for short in (name, *(name[found.end() :] for found in _NAMESPACE_END.finditer(name))):
         yield from filter(None, (short, short.lower(), short.capitalize(), short.title()))
-    yield name.upper()
+    yield from (name.upper(), f" {name}", f"{name} ")
     yield from (namespace + name for namespace in _USUAL_NAMESPACES)
 
 

@@ -57,7 +57,7 @@ class Elements(Body):
         buffer = attempt.buffer
         yield from buffer.take_after_space(_QUOTES)
         yield from attempt.read_name()
-        yield from buffer.take(_QUOTES)
+        yield from buffer.take_after_space(_QUOTES)
         if not (yield from buffer.take_after_space(any_of(self.name_close))):
             raise Malformed("the call's opening tag is malformed")
         attempt.header_end = buffer.position

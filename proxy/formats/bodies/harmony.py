@@ -7,6 +7,7 @@ call, and its body is the arguments. Any other is reasoning or content, as its c
 has this format as soon as it gives `header_close`, and its `content_close` ends a message.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from proxy.schema.gbnf import NOTHING, any_text, text
 from proxy.schema.scanning import Moves, Scanner, Watch, any_but
 
 _MAX_HEADER = 512
+_SPACE_BEFORE_A_NAME = re.compile(r"(?<=[=.]) +")
 _ALL_BLANKS = BLANKS + RARE_BLANKS
 
 
@@ -81,6 +83,7 @@ class Harmony(JsonArguments):
         recipient = ""
         other_words = 0
         separators = any_of(self.message_starts, self.format_open)
+        written = _SPACE_BEFORE_A_NAME.sub("", written)
         for word in separators.whole.sub(" ", written).split():
             if word in (self.think_channel, self.content_channel, self.call_channel):
                 region = "think" if word == self.think_channel else "content"

@@ -220,7 +220,7 @@ class _CallObject:
         if self._attempt.call.name or not written.startswith('"'):
             return
         name = json.loads(written)
-        if name in self._attempt.tools or not only_offered:
+        if name.strip() in self._attempt.tools or not only_offered:
             self._attempt.set_name(name, self._places[key])
             self._name_key = key
 

@@ -41,7 +41,7 @@ class LiteralCall(Body):
         yield from attempt.read_name()
         yield from buffer.space()
         opener = yield from buffer.peek()
-        if opener not in _CLOSERS:
+        if opener != self.brackets[0] and (attempt.is_foreign or opener not in _CLOSERS):
             raise Malformed("no arguments follow the name")
         if opener != self.brackets[0]:
             attempt.repair("the arguments are in the wrong sort of brackets")

@@ -75,7 +75,7 @@ class Tagged(JsonArguments):
             start = buffer.position
             written, closer = yield from buffer.near(tag_ends, MAX_KEY)
             name, attributes = self.split_tag(written)
-            if closer not in self.name_close or not attempt.name_chars.fullmatch(name):
+            if closer not in self.name_close or not attempt.name_chars.fullmatch(name.strip()):
                 raise Malformed("the call's opening tag is malformed")
             buffer.skip(closer)
             attempt.set_name(name, start)

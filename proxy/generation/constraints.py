@@ -37,6 +37,7 @@ class _Wanted(NamedTuple):
     leaves_schema: bool  # to the engine
     is_precomputed: bool
     without_limits: frozenset[str]  # the tools that are held to their shape only
+    excluded: frozenset[str]  # listed but forbidden, so no misspelt name may be one of them
 
 
 _Key = tuple[_Wanted, bytes]
@@ -93,6 +94,7 @@ class Constraints:
             leaves_schema,
             route.precomputes_grammars,
             frozenset(tools.keys() - chat.strict_tools(request) if is_shape else ()),
+            frozenset(chat.listed_tools(request).keys() - tools.keys()),
         )
         grammar, before_answer = await self._grammars(wanted, tools, schema)
         return Constraint(purpose, grammar, schema if leaves_schema else None, before_answer)
@@ -158,7 +160,7 @@ def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, s
         for name, parameters in tools.items()
     }
     dialect, start = wanted.row, wanted.start
-    reply = ReplyGrammar(dialect, start.reasoning, wanted.is_precomputed, start)
+    reply = ReplyGrammar(dialect, start.reasoning, wanted.is_precomputed, start, wanted.excluded)
     if wanted.purpose == "free call":
         return reply.free(tools, wanted.one_call, wanted.must_answer), ""
     if wanted.purpose == "no call":

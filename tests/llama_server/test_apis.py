@@ -276,3 +276,16 @@ def test_a_limit_of_zero_only_fills_the_prompt_cache(llama, start_proxy):
         )
     assert second.usage.cache_read_input_tokens >= first.usage.input_tokens - 1 > 0
     assert fetch(f"{proxy.url}/v1/messages", MESSAGES | {"max_tokens": -1}).status == 400
+
+
+def test_counting_a_deeply_nested_request_is_never_a_bare_500(llama, start_proxy):
+    proxy = start_proxy(llama(HERMES, parses=True), "--api", "messages")
+    statuses = set()
+    for depth in (100, 250, 500, 900, 980, 1020, 5000):
+        schema = '{"properties":{"a":' * (depth // 2) + "{}" + "}}" * (depth // 2)
+        tools = f'[{{"name":"f","input_schema":{schema}}}]'
+        body = f'{{"model":"m","messages":[{{"role":"user","content":"a"}}],"tools":{tools}}}'
+        reply = fetch(f"{proxy.url}/v1/messages/count_tokens", body.encode())
+        statuses.add(reply.status)
+        assert reply.json().keys() & {"input_tokens", "error"}
+    assert statuses == {200, 400}

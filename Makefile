@@ -4,7 +4,7 @@ LATEST := .tools/latest
 MORE_AGENTS := .tools/more-agents
 
 .PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents \
-  test-pythons test-llama-swap
+  test-pythons test-llama-swap bench-whole-runs
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-whole-runs: .venv/installed-dev .tools/tool-eval-bench/installed
+	$(if $(TRAINED_MODEL),,$(error set TRAINED_MODEL to the GGUF file of a trained model))
+	tests/loopback-only $(BIN)/python -m benchmarks.whole_runs "$(TRAINED_MODEL)" $(ARGS)
 
 FUZZ_SECONDS ?= 180
 fuzz: .venv/installed-fuzz
@@ -102,6 +106,11 @@ $(LATEST)/bin/llama-server: | $(LLAMA_CPP)
 .tools/gradio-5/installed:
 	$(PYTHON) -m venv .tools/gradio-5
 	.tools/gradio-5/bin/pip install --quiet 'gradio<6'
+	touch $@
+
+.tools/tool-eval-bench/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check tool-eval-bench==3.0.0
 	touch $@
 
 .tools/agents/installed:

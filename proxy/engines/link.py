@@ -15,6 +15,7 @@ from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import Client, Refusal, head_of, read_reply
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.model_queue import Ticket
+from proxy.engines.progress import PromptProgress
 from proxy.jsonio import Json, dumps, loads
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
@@ -47,6 +48,7 @@ class Origin:
     body: Json | None = None
     raw: bytes = b""
     ticket: Ticket = field(default_factory=Ticket)
+    prompt_progress: PromptProgress | None = None  # to keep up to date, if anyone looks at it
 
 
 class Learnt(NamedTuple):

@@ -9,6 +9,8 @@ from proxy.parsing.format import Parameters as Tools
 from proxy.parsing.output import UNOFFERED
 from proxy.schema.validation import misfit_sentence
 
+_BROKEN = "the engine's own parser made a call whose arguments are not a JSON object"
+
 
 class EnginesCalls:
     def __init__(self) -> None:
@@ -35,6 +37,7 @@ class EnginesCalls:
             arguments = arguments or ("{}" if ending == "stop" else "")
             if load_object(arguments) is None:
                 events.append(Text("content", name + arguments, -1))
+                events.append(Note("broken", _BROKEN, -1, -1))
             else:
                 events += [CallStart(call_id, name), Arguments(arguments), CallEnd(True, 0, 0)]
                 events += [] if tools is None else _faults(name, arguments, tools)

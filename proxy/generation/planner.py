@@ -122,8 +122,9 @@ class Planner:
         profile = await self.profiler.for_request(profile, engine, route)
         constraint = await self._constraints.of(asked, profile, route)
         care = self._care(asked, engine, route, profile)
-        could_be_cut = care and care.goes_on and profile.may_reason
-        if could_be_cut and not origin.wants_stream and route.can_be_streamed:
+        # Only a stream can be cut short, or show the inspector how it is coming on.
+        needs_stream = care and care.goes_on and (profile.may_reason or origin.prompt_progress)
+        if needs_stream and not origin.wants_stream and route.can_be_streamed:
             profile = replace(profile, is_watched=True)
         return Plan(engine, asked, route, profile, constraint, changes, care, conversation)
 

@@ -39,6 +39,7 @@ NoteKind = Literal[
     "repair",  # a slip in a call was mended
     "rejected",  # call markup went back to the client as text, or was dropped
     "draft",  # a whole call was taken for a thought or an example
+    "broken",  # the engine's own parser made a call whose arguments are not JSON
     "misfit",  # a call was sent whose arguments break the tool's schema
     "unoffered",  # a call was sent to a tool that the request does not have
     "markup",  # the reply holds call markup, but the request has no tools

@@ -15,6 +15,7 @@ from typing import Literal, Self
 from aiohttp import web
 
 from proxy.engines.client import Refusal, Unreachable
+from proxy.engines.progress import PromptProgress
 from proxy.generation.cache_miss import CacheMiss
 from proxy.generation.events import Opened, RunEvent, said_in
 from proxy.generation.run import Run
@@ -40,7 +41,9 @@ class Exchange:
     observers: list[Observer]
     started: float = field(default_factory=time.monotonic)
     model: str = ""  # as the client named it
+    size: int = 0  # of the request, in bytes
     run: Run | None = None
+    prompt_progress: PromptProgress | None = None  # if an observer has asked for it
     forwarded_because: str = ""  # the request never became a run
     error: ApiError | None = None  # that the client got
     status: int | None = None  # of the reply, once it has begun

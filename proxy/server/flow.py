@@ -59,6 +59,7 @@ class Flow:
         with Exchange(api.name if api else "chat", self._observers) as exchange, Ticket() as ticket:
             received = await self._receive(request, ticket)
             exchange.name_model(received.body)
+            exchange.size = len(received.raw)
             if reason := self._reason_to_forward(received, api):
                 return await self._forward(request, received, exchange, reason)
             if api:
@@ -67,6 +68,7 @@ class Flow:
                     raise bad_field("max_tokens", "is required")
             else:
                 chat, origin, writer = self._chat(request, received)
+            origin.prompt_progress = exchange.prompt_progress
             run = exchange.run = Run(Attempts(self._planner, chat, received.info, origin))
             del received  # a reply may take minutes, and a request may be megabytes
             stream, error = Stream(request, exchange, run, writer, self._settings), None

@@ -98,7 +98,7 @@ async def serving(settings: Settings, table: Table) -> AsyncIterator[str]:
         if settings.admin_port is not None:
             from proxy.server.admin.app import Admin  # costs no memory when it is off
 
-            admin = Admin()
+            admin = Admin(settings)
             observers += admin.observers
             site = listening(admin.application(), "127.0.0.1", settings.admin_port)
             log.info("the inspector is at %s", await stack.enter_async_context(site))

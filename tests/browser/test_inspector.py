@@ -6,11 +6,12 @@ import signal
 from itertools import product
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from proxy.server.admin import inspector
+from tests.browser.reading import BAD, copied_case, row, shows, text_after_mark
 from tests.support.admin import ADMIN, ALL_APIS, REQUESTS, ask, check_case
-from tests.support.llama import pick, required
+from tests.support.llama import pick
 from tests.support.models import HERMES
 from tests.support.parse import options_of, parse
 from tests.support.stand_in import CALL, chunk
@@ -21,54 +22,6 @@ GOOD = HERMES.thought + HERMES.call
 MALFORMED = '😀😀</think><tool_call>{"name": "read_file", "arguments": {"path": "a"b"}}</tool_call>'
 FREELY = ("--constrain", "forced")  # our grammar would not let the model make a mistake
 STREAM = {"model": "laguna", "stream": True, "tools": TOOLS}
-BAD = re.compile(r"\bbad\b")
-expect.set_options(timeout=20_000)  # only a test that has failed waits so long
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=required("chromium"))
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    page, errors = context.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    context.close()
-    assert errors == []
-
-
-@pytest.fixture
-def proxy(upstream, start_proxy):
-    return start_proxy(upstream, *ADMIN)
-
-
-def row(page, number):
-    return page.locator(f"nav button[data-key='{number}']")
-
-
-def shows(page, number):
-    """Waits until the page shows this request, and it is over."""
-    expect(page.locator("#title")).to_contain_text(f"#{number} ")
-    expect(page.locator("#facts")).not_to_contain_text("…")
-
-
-def copied_case(page):
-    page.get_by_role("button", name="Copy as test case").click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    return json.loads(page.evaluate("navigator.clipboard.readText()"))
-
-
-def text_after_mark(page):
-    return page.locator("#raw mark").evaluate(
-        """mark => { const rest = new Range(); rest.selectNodeContents(mark.closest("pre"));
-        rest.setStartAfter(mark); return rest.toString(); }"""
-    )
 
 
 def test_the_inspector_in_a_browser(upstream, proxy, page):
@@ -352,3 +305,58 @@ def test_what_a_user_asks_next(llama, start_proxy, page):
     case = copied_case(page)
     check_case(case)
     assert case["expected"]["tool_calls"] == [{"name": "read_file", "arguments": ARGUMENTS}]
+
+
+def test_a_crashed_proxys_reply_does_not_go_on_writing(upstream, proxy, start_proxy, page):
+    upstream.plays([chunk({"content": "</think>Half"}), 999])
+    live = send(f"{proxy.url}/v1/chat/completions", STREAM)
+    page.goto(proxy.admin)
+    row(page, 1).click()
+    expect(page.locator("#facts")).to_contain_text("writing…")
+    proxy.stop()
+    expect(row(page, 1)).to_contain_text("interrupted")
+    start_proxy(upstream, "--admin-port", proxy.admin.rpartition(":")[2])
+    expect(page.locator("#notice")).to_contain_text("restarted")
+    expect(page.locator("#notes")).to_contain_text("The proxy stopped answering")
+    expect(page.locator("#raw")).to_contain_text("Half")
+    expect(page.locator("body")).not_to_contain_text("writing")
+    live.close()
+
+
+def test_the_header_says_when_the_engine_is_down(llama, start_proxy, page):
+    server = llama(HERMES, [GOOD], "--api-key", "k")
+    page.goto(start_proxy(server, *ADMIN).admin)
+    expect(page.get_by_role("status")).to_have_text("Live")
+    server.stop()
+    expect(page.get_by_role("status")).to_contain_text("The engine is not answering")
+    llama(HERMES, [GOOD], port=server.port)
+    expect(page.get_by_role("status")).to_have_text("Live")
+
+
+def test_right_to_left_prose_reads_from_the_right(upstream, proxy, page):
+    upstream.says("</think>ראשית, הקובץ main.py נקרא.\nمی\u200cخواهم")
+    chat(proxy)
+    page.goto(proxy.admin)
+    for text in map(page.locator, ("#raw .content", "#parsed .content", "nav .preview")):
+        expect(text).to_contain_text("می\u200cخواهم")
+        places = text.evaluate(
+            """({ firstChild: node }) => ["ראשית", "הקובץ", "main", "נקרא"].map((word) => {
+            const range = new Range(), at = node.data.indexOf(word);
+            range.setStart(node, at); range.setEnd(node, at + 1);
+            return range.getBoundingClientRect().x; })"""
+        )
+        assert places == sorted(places, reverse=True)
+
+
+def test_copy_is_one_tab_from_the_list(proxy, page):
+    for _ in range(20):
+        chat(proxy)
+    page.goto(proxy.admin)
+    shows(page, 20)
+    for _ in range(4):
+        page.keyboard.press("Tab")
+    expect(row(page, 20)).to_be_focused()
+    page.keyboard.press("ArrowDown")
+    shows(page, 19)
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Copy as test case")).to_be_focused()

@@ -58,7 +58,7 @@ def test_metrics(upstream, proxy):
 
 
 def test_a_client_can_grow_neither_the_labels_nor_the_memory(upstream, proxy):
-    upstream.says("x" * (inspector.MAX_CHARACTERS + 1))
+    upstream.says("</think>" + "x" * (inspector.MAX_CHARACTERS + 1))
     chat(proxy)
     before = samples(proxy).keys()
     for number in range(inspector.MAX_REPLIES + 2):
@@ -67,10 +67,8 @@ def test_a_client_can_grow_neither_the_labels_nor_the_memory(upstream, proxy):
     replies = fetch(f"{proxy.admin}/replies").json()["replies"]
     assert len(replies) == inspector.MAX_REPLIES
     detail = fetch(f"{proxy.admin}/replies/{replies[0]['id']}").json()
-    assert (detail["is_cut"], len(json.loads(detail["case"])["raw"])) == (
-        True,
-        inspector.MAX_CHARACTERS,
-    )
+    kept = sum(len(text) for _, text in detail["regions"])
+    assert (detail["is_cut"], kept, detail["case"]) == (True, inspector.MAX_CHARACTERS, None)
     assert fetch(f"{proxy.admin}/replies/1").status == 404
 
 
@@ -194,6 +192,35 @@ def test_an_engines_own_call_is_checked(upstream, proxy):
         chat(proxy, stream=True)
         reply = newest(proxy)
         assert (delivered(reply), reply["flags"]) == ([(name, arguments)], flags)
+
+
+def test_markup_in_the_content_is_trouble_unless_it_is_quoted(upstream, proxy):
+    bare = '{"name": "read_file", "arguments": {"path": "a"}}'
+    for model, content, flags in (
+        ("laguna", LAGUNA.call.removeprefix("<tool_call>"), ["opener"]),
+        ("qwen2.5", f"I will look. {bare}", ["opener"]),
+        ("gemma-4", f"```json\n{bare}\n```", ["opener"]),
+        ("mistral", 'read_file[ARGS]{"path": "a"}', ["opener"]),
+        ("qwen2.5", '[TOOL_CALLS]read_file[ARGS]{"path": "a"}', ["stray"]),
+        ("gemma-4", "Look.</think>Four.", ["stray"]),
+        ("qwen2.5", "Mistral writes `[TOOL_CALLS]`, and Qwen ends with `</tool_call>`.", []),
+        ("qwen2.5", f"A call looks so:\n```json\n{bare}\n```", []),
+        ("qwen2.5", '<action><tool>saw</tool></action> {"name": "Ann", "arguments": {}}', []),
+    ):
+        upstream.says("</think>" * (model == "laguna") + content)
+        chat(proxy, model=model)
+        assert newest(proxy)["flags"] == flags, content
+
+
+def test_a_stop_sequence_is_blamed_only_for_what_it_cut(upstream, proxy):
+    for text, labels in (
+        (CALL[: CALL.index("path")], ["stop sequence"]),
+        (f"{REJECTED} So I ", ["rejected call"]),
+        ("</think>So I ", []),
+    ):
+        upstream.says(text)
+        chat(proxy, stop=["print"])
+        assert newest(proxy)["labels"] == labels
 
 
 def test_a_forwarded_reply_may_be_anything(upstream, start_proxy):

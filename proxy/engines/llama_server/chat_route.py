@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from proxy.engines.chat_decoder import ChatDecoder
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation, Summary
 from proxy.engines.link import Link
-from proxy.engines.llama_server import budget, control_tokens
+from proxy.engines.llama_server import budget, control_tokens, progress
 from proxy.engines.llama_server.prompt import drops_prefill
 from proxy.engines.openai import Route
 from proxy.jsonio import Json, as_object, objects_in, without
@@ -67,8 +67,10 @@ class ChatRoute(Route):
             if not self.request.get("stop") and await control_tokens.may_be_hidden(link, row):
                 reviews.append(partial(control_tokens.warn_if_hidden, row))
         headers = without_resuming(link) if row else None
-        response = await link.send(self.body(profile, constraint), headers=headers)
-        return Generation(response, ChatDecoder(link.info), reviews=reviews)
+        body, decoder = progress.with_reports(
+            link, self.body(profile, constraint), ChatDecoder(link.info)
+        )
+        return Generation(await link.send(body, headers=headers), decoder, reviews=reviews)
 
 
 class UnparsedChatRoute(ChatRoute):

@@ -193,7 +193,10 @@ class LlamaCache(PromptCache):
             return  # the server is about to refuse it
         for start, end in pairwise([*ends, len(prompt)]):
             for place in checkpoints.steps(start, min(end, len(text))):
-                result = await self._slots.process(await self.tokens_of(text[:place]), self._fields)
+                if progress := self.link.origin.prompt_progress:
+                    progress.share = place / len(prompt)
+                tokens = await self.tokens_of(text[:place])
+                result = await self._slots.process(tokens, self._fields, progress)
                 timings.setdefault("cache_n", result["timings"]["cache_n"])
                 timings["prompt_ms"] = timings.get("prompt_ms", 0) + result["timings"]["prompt_ms"]
                 if place == first:

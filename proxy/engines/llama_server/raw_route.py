@@ -10,7 +10,7 @@ import re
 from proxy.engines.client import Refusal
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
-from proxy.engines.llama_server import budget, control_tokens
+from proxy.engines.llama_server import budget, control_tokens, progress
 from proxy.engines.llama_server.chat_route import (
     UnparsedChatRoute,
     with_grammar,
@@ -139,7 +139,9 @@ class RawRoute(Route):
             body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count
         if profile.row:
             body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
-        decoder = CompletionDecoder(link.info, chat_body, self.head_start)
+        body, decoder = progress.with_reports(
+            link, body, CompletionDecoder(link.info, chat_body, self.head_start)
+        )
         response = await link.send(body, self._target, without_resuming(link))
         return Generation(response, decoder)
 

@@ -18,6 +18,8 @@ from cachetools import LRUCache
 
 from proxy.engines.client import Refusal
 from proxy.engines.link import Link
+from proxy.engines.llama_server.progress import complete
+from proxy.engines.progress import PromptProgress
 from proxy.engines.prompt_cache import FAULTS
 from proxy.jsonio import Json, objects_in
 
@@ -108,7 +110,9 @@ class Slots:
             for each in listed
         ]
 
-    async def process(self, tokens: list[int], fields: Json) -> Json:
+    async def process(
+        self, tokens: list[int], fields: Json, progress: PromptProgress | None = None
+    ) -> Json:
         """Has the start of a prompt processed, perhaps less a token or two.
 
         Builds before December 2026 abort if a recurrent model is sent just what a slot holds. So
@@ -118,7 +122,7 @@ class Slots:
             tokens = tokens[:-1]
         self.known.ahead[mark] = None
         self._marks.append(mark)
-        return await self._complete(tokens, fields)
+        return await self._complete(tokens, fields, progress)
 
     def has_gone_on(self) -> None:
         while self._marks:
@@ -140,11 +144,15 @@ class Slots:
             return "slots and RAM"
         return "slots" if (await self._complete(sample, {}))["timings"]["cache_n"] else "nothing"
 
-    async def _complete(self, prompt: object, fields: Json) -> Json:
+    async def _complete(
+        self, prompt: object, fields: Json, progress: PromptProgress | None = None
+    ) -> Json:
         body = fields | {"prompt": prompt, "n_predict": 0}
         # The server samples one token all the same, and half a character would be a 500.
         body["logit_bias"] = [["a", 100]]
         body["response_fields"] = ["timings", "tokens_evaluated", "id_slot"]
+        if progress:
+            return await complete(self._link, body, progress)
         return await self._link.post("/completion", body)
 
     async def _has_come_free(self) -> bool:

@@ -8,10 +8,13 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from proxy import workers
+from proxy.engines.client import Client
 from proxy.jsonio import Json, dumps
+from proxy.server.admin.health import engine_state
 from proxy.server.admin.inspector import Inspector
 from proxy.server.admin.metrics import Metrics
 from proxy.server.exchange import Observer
+from proxy.settings import Settings
 
 _LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?", re.IGNORECASE)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -24,7 +27,8 @@ _GONE = "That reply is no longer held."
 
 
 class Admin:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._client = Client(settings)
         self._inspector = Inspector()
         self._metrics = Metrics()
         self.observers: list[Observer] = [self._inspector, self._metrics]
@@ -32,17 +36,22 @@ class Admin:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_loopback_names_only])
         app.router.add_get("/", _file("page.html"))
-        for name in ("page.css", "page.js", "views.js", "dom.js"):
+        for name in ("page.css", "page.js", "list.js", "reply.js", "time.js", "dom.js"):
             app.router.add_get(f"/{name}", _file(name))
         app.router.add_get("/health", self._health)
+        app.router.add_get("/engine", self._engine)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/replies", self._replies)
         app.router.add_get(r"/replies/{number:[0-9]{1,18}}", self._reply)
         app.router.add_put(r"/replies/{number:[0-9]{1,18}}/picked", self._pick)
+        app.on_cleanup.append(lambda _: self._client.close())
         return app
 
     async def _health(self, request: web.Request) -> web.Response:
         return _json({"status": "ok"})
+
+    async def _engine(self, request: web.Request) -> web.Response:
+        return _json({"state": await engine_state(self._client)})
 
     async def _scrape(self, request: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)

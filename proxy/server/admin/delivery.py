@@ -37,6 +37,7 @@ class Part:
     choice: str = "0"
     id: str = ""
     name: str = ""
+    is_json: bool = False  # the text is a function's arguments, and not a custom tool's free input
     text: KeptText = field(default_factory=KeptText)
     opening: str = ""  # the start of the text, which is cheap to read while the rest grows
 
@@ -46,8 +47,10 @@ class Delivery:
         """`room` is how many characters of text are kept."""
         self.status: int | None = None
         self.is_stream = False
+        self.is_from_stream = False  # the engine streamed it, even if the client got it whole
         self.is_cut = False
         self.has_text = False
+        self.is_reasoning = False  # the latest text was
         self.model = ""
         self.error: str | None = None  # its message
         self.finishes: dict[str, str] = {}  # of each choice, in the API's own word
@@ -140,6 +143,7 @@ class Delivery:
             for number, call in enumerate([{"function": legacy}] if legacy else choice.calls):
                 part = self._part((index, str(call.get("index", number))[:20]), "call", index)
                 function = as_object(call.get("function") or call.get("custom"))
+                part.is_json |= "arguments" in function
                 self._name(part, call.get("id"), function.get("name"))
                 self._write(part, function.get("arguments", function.get("input")))
             self._finish(choice.finish, index)
@@ -154,6 +158,7 @@ class Delivery:
         for block in objects_in(blocks):
             kind = _text(block.get("type"))
             part = self._part(len(self._parts), _BLOCK_KINDS.get(kind, "call"))
+            part.is_json = kind == "tool_use"
             self._name(part, block.get("id"), block.get("name"))
             # A streamed call opens with an empty input, which its deltas replace.
             self._write(part, block.get(kind) or (None if self.is_stream else block.get("input")))
@@ -197,6 +202,7 @@ class Delivery:
         if kind == "call":
             name = ".".join(filter(None, (_text(item.get("namespace")), _text(item.get("name")))))
             part.id = part.name = ""
+            part.is_json = "arguments" in item
             self._name(part, item.get("call_id"), name or item.get("type"))
             others = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
             text = item.get("arguments", item.get("input", others))
@@ -225,7 +231,7 @@ class Delivery:
         if value is None or value == "":
             return
         text = value if isinstance(value, str) else dumps(value).decode()
-        self.has_text = True
+        self.has_text, self.is_reasoning = True, part.kind == "reasoning"
         self.is_cut |= len(text) > self._room
         self._room -= part.text.add(text[: self._room])
         part.opening += text[: _MAX_NAME - len(part.opening)]

@@ -10,6 +10,8 @@ export const element = (tag, attributes, ...children) => ({ tag, attributes, chi
 // selector that gives an emoji its colour is too common to be worth showing.
 const INVISIBLE = /((?:(?![ \t\n]|(?<=\p{Emoji})\uFE0F)[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{DI}\u2800]){1,64})/u;
 const RTL = "[\\u0590-\\u08FF\\uFB1D-\\uFDFF\\uFE70-\\uFEFC\\u{10800}-\\u{10FFF}\\u{1E800}-\\u{1EFFF}]";
+// Persian spells many words with a non-joiner inside.
+const INVISIBLE_IN_PROSE = new RegExp(`(?!(?<=${RTL})[\\u200C\\u200D]${RTL})${INVISIBLE.source}`, "u");
 const RTL_WORDS = new RegExp(`(${RTL}+(?: +${RTL}+)*)`, "u");
 const LONG_LINE = /(?<=^|\n)([^\n]{4000})([^\n]+)/gu;
 const BOXFUL = /.{1,4000}/gsu;
@@ -18,7 +20,8 @@ const codePoint = (character) => `U+${character.codePointAt(0).toString(16).toUp
 
 // The views of a text that we did not write. A model that loops can write one line so long that a
 // browser takes minutes to wrap it, so the rest of such a line is put in boxes that wrap apart.
-export function foreign(text) {
+export function foreign(text, isProse = false) {
+  const legible = isProse ? asProse : asValues;
   const views = [];
   let from = 0;
   for (const { 1: start, 2: rest, index } of text.matchAll(LONG_LINE)) {
@@ -29,14 +32,19 @@ export function foreign(text) {
   return [...views, legible(text.slice(from))].flat();
 }
 
-// An invisible character is shown by its code. Each run of right-to-left words is isolated, or the
-// browser would swap neighbouring values as well.
-function legible(text) {
-  return text.split(INVISIBLE).flatMap((piece, position) => position % 2
+// An invisible character is shown by its code.
+function withCodes(text, invisible, viewsOf) {
+  return text.split(invisible).flatMap((piece, position) => position % 2
     ? element("span", { class: "invisible", title: "Invisible in the text itself" }, Array.from(piece, codePoint).join(" "))
-    : piece.split(RTL_WORDS).map((words, at) => (at % 2 ? element("bdi", { dir: "rtl" }, words) : words)),
+    : viewsOf(piece),
   ).filter(Boolean);
 }
+
+const asProse = (text) => withCodes(text, INVISIBLE_IN_PROSE, (piece) => piece);
+
+// Each run of right-to-left words is isolated, or the browser would swap neighbouring values too.
+const asValues = (text) => withCodes(text, INVISIBLE, (piece) =>
+  piece.split(RTL_WORDS).map((words, at) => (at % 2 ? element("bdi", { dir: "rtl" }, words) : words)));
 
 export function render(parent, views) {
   // A node whose key is gone goes first. The others then need no move, which would lose the focus.
@@ -67,7 +75,8 @@ export function render(parent, views) {
 function updateElement(node, { attributes, children }) {
   for (const name of node.getAttributeNames()) if (!(name in attributes)) node.removeAttribute(name);
   for (const [name, value] of Object.entries(attributes)) {
-    if (node.getAttribute(name) !== String(value)) node.setAttribute(name, value);
+    if (name === "style") node.style.cssText = value; // the page's policy forbids the attribute
+    else if (node.getAttribute(name) !== String(value)) node.setAttribute(name, value);
   }
   render(node, children);
 }

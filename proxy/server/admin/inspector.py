@@ -13,7 +13,8 @@ from itertools import count, islice
 
 from aiohttp import web
 
-from proxy.generation.events import Noted, Opened, RunEvent, said_in
+from proxy.engines.progress import PromptProgress
+from proxy.generation.events import Began, Noted, Opened, RunEvent, said_in
 from proxy.generation.turn import Turn
 from proxy.jsonio import Json
 from proxy.server.admin.cases import Case
@@ -78,28 +79,29 @@ class Inspector(Observer):
             return True
 
     def arrived(self, exchange: Exchange) -> None:
+        exchange.prompt_progress = PromptProgress()
         with self._lock:
             self._of_exchange[exchange] = []
             self._add(exchange, Delivery(exchange.api, self._room()))
 
     def heard(self, exchange: Exchange, events: list[RunEvent]) -> None:
         with self._lock:
-            for turn in (event.turn for event in events if isinstance(event, Opened)):
-                entry = self._of_exchange[exchange][0]
-                if entry.turn:
-                    entry = self._add(exchange, entry.delivery)
-                entry.follow(turn)
-                self._of_turn[turn] = entry
-            for said in said_in(events):
-                self._of_turn[said.turn].saw(said.text, said.events)
-            for turn, note in (event for event in events if isinstance(event, Noted)):
-                self._of_turn[turn].saw("", [note])
+            for event in events:
+                if isinstance(event, Began):
+                    delivery = self._of_exchange[exchange][0].delivery
+                    delivery.is_from_stream = event.is_streamed or event.is_assembled
+                elif isinstance(event, Opened):
+                    self._open(exchange, event.turn)
+                elif isinstance(event, Noted):
+                    self._of_turn[event.turn].noted(event.note)
+                for said in said_in([event]):
+                    self._of_turn[said.turn].heard(said)
 
     def wrote(self, exchange: Exchange, response: web.StreamResponse, data: bytes) -> None:
         with self._lock:
             entry = self._of_exchange[exchange][0]
             entry.delivery.feed(response, data)
-            entry.moved(entry.delivery.has_text)
+            entry.wrote()
 
     def ended(self, exchange: Exchange) -> None:
         with self._lock:
@@ -111,6 +113,16 @@ class Inspector(Observer):
                     del self._of_turn[entry.turn]
                 entry.end()
                 self._keep(entry)
+
+    def _open(self, exchange: Exchange, turn: Turn) -> None:
+        """A turn takes the place of an earlier one of its choice."""
+        entries = self._of_exchange[exchange]
+        fitting = (each for each in entries if not each.turn or each.turn.index == turn.index)
+        entry = next(fitting, None) or self._add(exchange, entries[0].delivery)
+        if entry.turn:
+            del self._of_turn[entry.turn]
+        entry.follow(turn)
+        self._of_turn[turn] = entry
 
     def _room(self) -> int:
         return MAX_CHARACTERS if len(self._under_way) < MAX_UNDER_WAY else 0

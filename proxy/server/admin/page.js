@@ -1,15 +1,23 @@
 // Asks the proxy for its latest requests, and decides which one is shown.
 //
-// The page either follows the newest request or stays on a picked one. The pick is in the address,
-// so it survives a reload, and the proxy is told to keep it. Numbers begin anew when the proxy
-// restarts, so a pick also names the time at which its proxy started.
+// The page either follows new requests or stays on a picked one. The pick and the filter are in the
+// address, so they survive a reload, and the proxy is told to keep the pick. Numbers begin anew when
+// the proxy restarts, so a pick also names the time at which its proxy started.
 
 import { render } from "./dom.js";
-import * as views from "./views.js";
+import * as list from "./list.js";
+import * as views from "./reply.js";
+import * as time from "./time.js";
 
 const PAUSE = 400; // milliseconds between two looks
+const ENGINE_PAUSE = 2000;
 const TIMEOUT = 3000; // a frozen proxy accepts connections, and never answers
-const COPY = "Copy as test case";
+const STATUSES = {
+  up: "Live",
+  "not ready": "The engine is not ready. It may be loading its model.",
+  down: "The engine is not answering. The proxy is up.",
+  disconnected: "Disconnected: the proxy is not answering. Trying again…",
+};
 
 const byId = (id) => document.getElementById(id);
 const main = document.querySelector("main");
@@ -17,6 +25,10 @@ let picked = pickInAddress(); // { id, started }, or null to follow
 let isHolding = false; // following is off, and nothing has been there to pick
 let started = null;
 let shown = null;
+let drawn = null; // `shown`, or what has become of it since its proxy stopped answering
+let listed = { all: [], passing: [] }; // all that the proxy holds, and those that pass the filter
+let isConnected = false;
+let engine = "up";
 let looks = 0;
 
 function pickInAddress() {
@@ -46,17 +58,28 @@ async function caseOf(reply) {
 function pick(reply) {
   picked = reply && { id: reply.id, started: reply.started };
   isHolding = false;
-  history.replaceState(null, "", picked ? `#${picked.id}@${picked.started}` : location.pathname);
   byId("follow").checked = !picked;
+  viewChanged();
+}
+
+function viewChanged() {
+  const address = new URL(location.pathname, location);
+  if (byId("query").value) address.searchParams.set("q", byId("query").value);
+  if (byId("troubled").checked) address.searchParams.set("trouble", "1");
+  address.hash = picked ? `${picked.id}@${picked.started}` : "";
+  history.replaceState(null, "", address);
   refresh();
 }
 
 async function refresh() {
   const look = ++looks;
   try {
-    const listing = await ask(`replies?q=${encodeURIComponent(byId("query").value)}`);
-    const replies = listing.replies.filter((reply) => reply.trouble || !byId("troubled").checked);
-    const newest = replies[0] && { id: replies[0].id, started: listing.started };
+    const query = byId("query").value.trim();
+    const listing = await ask("replies");
+    const found = query ? (await ask(`replies?q=${encodeURIComponent(query)}`)).replies : listing.replies;
+    const passing = found.filter((reply) => reply.trouble || !byId("troubled").checked);
+    const followed = query || byId("troubled").checked ? passing[0] : list.toFollow(passing);
+    const newest = followed && { id: followed.id, started: listing.started };
     if (isHolding && newest) return pick(newest);
     const wanted = picked ?? newest;
     const isOfThisProxy = wanted?.started === listing.started;
@@ -68,29 +91,45 @@ async function refresh() {
     if (isOfThisProxy && !reply?.finish) reply = (await ask(`replies/${wanted.id}?brief`)) ?? reply;
     if (look !== looks) return; // the user has done something since
     started = listing.started;
-    showList(listing, replies, isOfThisProxy && wanted.id);
-    showReply(reply);
+    listed = { all: listing.replies, passing };
+    isConnected = true;
+    showList(isOfThisProxy && wanted.id);
+    showCounts(listing, found);
+    showReply(reply, !isOfThisProxy);
     if (picked && reply?.finish && reply.has_case) {
       reply.fetchingCase ??= caseOf(reply).catch(() => {}); // so that it can be copied after a restart
     }
     showNotice(listing, reply, isOfThisProxy);
-    showConnection(true);
   } catch (error) {
-    showConnection(false);
     if (!["TypeError", "TimeoutError", "AbortError"].includes(error.name)) reportError(error);
+    if (look !== looks) return;
+    if (isConnected) {
+      listed = { all: listed.all.map(views.interrupted), passing: listed.passing.map(views.interrupted) };
+      showList(shown?.started === started && shown.id);
+      showReply(shown, true);
+    }
+    isConnected = false;
   }
+  const status = isConnected ? engine : "disconnected";
+  document.body.classList.toggle("troubled", status !== "up");
+  render(byId("status"), [STATUSES[status]]);
 }
 
-function showConnection(isLive) {
-  document.body.classList.toggle("disconnected", !isLive);
-  render(byId("status"), [isLive ? "Live" : "Disconnected: the proxy is not answering. Trying again…"]);
+async function askAfterEngine() {
+  engine = await fetch("engine").then((response) => response.json()).then(({ state }) => state, () => engine);
 }
 
-function showList(listing, replies, current) {
-  render(byId("list"), replies.map((reply) => views.row(reply, reply.id === current)));
-  const troubled = listing.replies.filter((reply) => reply.trouble).length;
-  render(byId("trouble-count"), [`(${troubled})`]);
-  const counts = [replies.length === listing.held ? `${listing.held} held` : `${replies.length} of ${listing.held} shown`];
+// A row loses the focus when it, or its conversation, moves.
+function showList(current) {
+  const focused = byId("list").contains(document.activeElement) && document.activeElement.dataset.key;
+  render(byId("list"), list.groups(listed.passing, current));
+  if (focused) byId("list").querySelector(`button[data-key="${focused}"]`)?.focus({ preventScroll: true });
+}
+
+function showCounts(listing, found) {
+  render(byId("trouble-count"), [`(${found.filter((reply) => reply.trouble).length})`]);
+  const { length } = listed.passing;
+  const counts = [length === listing.held ? `${listing.held} held` : `${length} of ${listing.held} shown`];
   if (listing.dropped) counts.push(`${listing.dropped} older dropped (${listing.dropped_troubled} with trouble)`);
   if (listing.unlisted) counts.push(`${listing.unlisted} more under way`);
   render(byId("counts"), [counts.join(" · ")]);
@@ -109,15 +148,18 @@ function showNotice(listing, reply, isOfThisProxy) {
   byId("notice").hidden = !notice;
 }
 
-function showReply(reply) {
-  if (reply === shown) return;
+function showReply(latest, hasLostProxy) {
+  const reply = latest && hasLostProxy ? views.interrupted(latest) : latest;
+  const isOfConversation = (each) => each.conversation && each.conversation === reply?.conversation;
+  render(byId("conversation"), time.ofConversation(reply?.started === started ? listed.all.filter(isOfConversation) : [], reply?.id));
+  if (reply === drawn) return;
   const isAnother = !isSame(reply, shown);
   const wasAtEnd = main.scrollTop + main.clientHeight >= main.scrollHeight - 2;
-  shown = reply;
+  [shown, drawn] = [latest, reply];
   byId("reply").hidden = !reply;
   if (!reply) return;
   const parts = {
-    title: views.title(reply), facts: views.facts(reply), notes: views.notes(reply),
+    title: views.title(reply), facts: views.facts(reply), notes: views.notes(reply), spent: time.ofRequest(reply),
     "raw-remark": [views.rawRemark(reply)].filter(Boolean), raw: views.raw(reply),
     parsed: views.delivered(reply), request: views.request(reply),
   };
@@ -127,7 +169,8 @@ function showReply(reply) {
   }
   byId("legend").hidden = !reply.regions.length;
   byId("copy").disabled = !reply.has_case;
-  byId("copy").title = reply.has_case ? "" : "A test case needs raw text that chatsieve parsed.";
+  byId("no-case").hidden = byId("copy-shown").hidden = reply.has_case || !reply.finish;
+  render(byId("no-case"), [`This makes no test case, because ${reply.no_case_because}.`]);
   // When following, the page keeps up with the text, and goes back to the notes at the end.
   if (isAnother || (!picked && reply.finish)) main.scrollTop = 0;
   else if (!picked && wasAtEnd) main.scrollTop = main.scrollHeight;
@@ -138,7 +181,7 @@ function stayHere() {
   if (!picked && shown) pick(shown);
 }
 main.onpointerdown = main.onkeydown = ({ target }) => {
-  if (!target.matches("#copy, summary")) stayHere();
+  if (!target.matches(".copy, summary")) stayHere();
 };
 main.addEventListener("wheel", () => main.scrollHeight > main.clientHeight && stayHere(), { passive: true });
 document.addEventListener("selectionchange", () => {
@@ -155,14 +198,19 @@ byId("follow").onchange = ({ target }) => {
   } else if (shown) pick(shown);
   else isHolding = true;
 };
-byId("query").oninput = byId("troubled").onchange = refresh;
+const address = new URLSearchParams(location.search);
+byId("query").value = address.get("q") ?? "";
+byId("troubled").checked = address.has("trouble");
+byId("query").oninput = byId("troubled").onchange = viewChanged;
 onhashchange = () => pick(pickInAddress());
 
 const pickRow = (row) => row && pick({ id: Number(row.dataset.key), started });
-byId("list").onclick = ({ target }) => pickRow(target.closest("button"));
+byId("list").onclick = byId("conversation").onclick = ({ target }) => pickRow(target.closest("button"));
 byId("list").onkeydown = (event) => {
-  const neighbour = { ArrowUp: event.target.previousElementSibling, ArrowDown: event.target.nextElementSibling }[event.key];
-  if (neighbour?.localName !== "button") return;
+  const rows = [...byId("list").querySelectorAll("button")];
+  const at = rows.indexOf(event.target);
+  const neighbour = { ArrowUp: rows[at - 1], ArrowDown: rows[at + 1], Home: rows[0], End: rows.at(-1) }[event.key];
+  if (!neighbour) return;
   event.preventDefault();
   neighbour.focus();
   pickRow(neighbour);
@@ -174,18 +222,27 @@ byId("notes").onclick = ({ target }) => {
   place?.scrollIntoView({ block: "center" });
 };
 
-byId("copy").onclick = async ({ target }) => {
-  try {
-    const line = await caseOf(shown);
-    if (line) await navigator.clipboard.writeText(`${line}\n`);
-    target.textContent = line ? "Copied" : "This reply makes no case";
-  } catch {
-    target.textContent = "Could not copy";
-  }
-  setTimeout(() => { target.textContent = COPY; }, 1500);
-};
-
-for (;;) {
-  if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, PAUSE));
+function copies(button, textOf) {
+  const name = button.textContent;
+  button.onclick = async () => {
+    try {
+      const text = await textOf();
+      if (text) await navigator.clipboard.writeText(`${text}\n`);
+      button.textContent = text ? "Copied" : "No case: a call's value is too large to decode";
+    } catch {
+      button.textContent = "Could not copy";
+    }
+    setTimeout(() => { button.textContent = name; }, 2000);
+  };
 }
+copies(byId("copy"), () => caseOf(shown));
+copies(byId("copy-shown"), () => views.asShown(drawn));
+
+async function repeat(job, pause) {
+  for (;;) {
+    if (!document.hidden) await job();
+    await new Promise((resolve) => setTimeout(resolve, pause));
+  }
+}
+repeat(refresh, PAUSE);
+repeat(askAfterEngine, ENGINE_PAUSE);

@@ -33,6 +33,14 @@ class Transcript:
         return str(self._raw)
 
     @property
+    def size(self) -> int:
+        return self._raw.size
+
+    @property
+    def content_start(self) -> int:
+        return next((each.start for each in self._stretches if each.region == "content"), 0)
+
+    @property
     def regions(self) -> list[tuple[str, str]]:
         raw = self.raw
         events = [
@@ -52,7 +60,6 @@ class Transcript:
             elif isinstance(event, Text) and event.start >= 0:
                 self._place(event.region, event.start, event.start + len(event.text))
             elif isinstance(event, CallEnd):
-                self.has_engines_calls |= not event.end  # such a call has no place in the text
                 self._place(None, event.start, event.end)
 
     def _place(self, region: Region | None, start: int, end: int) -> None:

@@ -67,7 +67,7 @@ def formats_of(row):
 
 
 def body_fuzzer(body):
-    rows = [row for row in TABLE.rows.values() if body in formats_of(row)]
+    rows = [row for row in TABLE.dialects.values() if body in formats_of(row)]
     words = {}
     for row in rows:
         call = write_call(row, "f", {"a": "Ω", "n": ["Ω"]})

@@ -14,7 +14,7 @@ def dialects(context: click.Context, /, **options: object) -> None:
     _, table = config.load(context)
     lines = [("NAME", "--special", "MODELS")] + [
         (row.name, "yes" if row.special else "no", ", ".join(row.models) or "(only when chosen)")
-        for row in table.rows.values()
+        for row in table.dialects.values()
     ]
     width = max(len(name) for name, _, _ in lines)
     for name, special, models in lines:

@@ -1,1 +1,1 @@
-"""The ways in which models write calls: the table of rows, detection, and one file a format."""
+"""The ways in which models write calls: the table of dialects, detection, and one file a format."""

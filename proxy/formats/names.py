@@ -1,4 +1,4 @@
-"""Matching a row's model patterns against repo names, file names and aliases."""
+"""Matching a dialect's model patterns against repo names, file names and aliases."""
 
 import re
 from collections.abc import Iterable

@@ -77,14 +77,14 @@ class Prose:
     def __init__(
         self,
         grammar: Grammar,
-        row: Dialect,
+        dialect: Dialect,
         calls: Calls,
         ending: str | None,
         must_answer: bool,
         withheld: Tools,
     ) -> None:
         self._grammar = grammar
-        self._row = row
+        self._dialect = dialect
         self._calls = calls
         self._must_answer = must_answer
         self._withheld = withheld
@@ -92,43 +92,58 @@ class Prose:
         self._after_call = ending or self._scanner.name(_State(False, "after a call"))
         self._start = _State(False, "start", blanks=0 if must_answer else None)
         self._content: _State | str = self._start  # what follows reasoning
-        self._openers = dict.fromkeys(calls.after_opener, row)
+        self._openers = dict.fromkeys(calls.after_opener, dialect)
 
         self._barred_at_start = (
-            beginnings.bare(row, calls.tools, calls.lead) if calls.bare else _NONE
+            beginnings.bare(dialect, calls.tools, calls.lead) if calls.bare else _NONE
         )
         self._barred_at_sentence = self._barred_in_content = _NONE
         if withheld:
             self._withhold()
-        self._stops = beginnings.telling_parts(set(row.stops) - set(row.dropped), row.markers)
+        self._stops = beginnings.telling_parts(
+            set(dialect.stops) - set(dialect.dropped), dialect.markers
+        )
 
         self._advance = cache(lambda first, second: beginnings.advance(first | second))
-        self._sentence_ends = _SENTENCE_ENDS * bool(withheld or beginnings.heeds_sentences(row))
+        self._sentence_ends = _SENTENCE_ENDS * bool(withheld or beginnings.heeds_sentences(dialect))
 
-        counts_calls = must_answer or withheld or row.call_ends_reasoning
-        closers = row.think_close + row.content_open
-        in_content = (*row.think_open, *row.content_open, *self._openers)
+        counts_calls = must_answer or withheld or dialect.call_ends_reasoning
+        closers = dialect.think_close + dialect.content_open
+        in_content = (*dialect.think_open, *dialect.content_open, *self._openers)
         self._in_reasoning = Watch([*closers, *(self._openers if counts_calls else ())])
         self._in_thought_span = Watch(closers)
         self._in_content = Watch(in_content)
-        silent = [*row.content_close, *row.content_lead, *row.drop, *row.message_start[:1]]
+        silent = [
+            *dialect.content_close,
+            *dialect.content_lead,
+            *dialect.drop,
+            *dialect.message_start[:1],
+        ]
         self._before_answer = Watch([*in_content, *closers, *silent])
 
     def _withhold(self) -> None:
-        row, tools = self._row, self._withheld
-        forms = (*row.fallbacks, row)
-        openers = {each: form for form in forms for each in form.section_open + form.call_open}
+        dialect, tools = self._dialect, self._withheld
+        fallbacks = (*dialect.fallbacks, dialect)
+        openers = {
+            each: fallback
+            for fallback in fallbacks
+            for each in fallback.section_open + fallback.call_open
+        }
         # A fallback may have a hundred spellings, so in mid-sentence only its first is watched for.
-        firsts = {each for form in forms for each in form.section_open[:1] + form.call_open[:1]}
-        watched = firsts.union(row.section_open, row.call_open)
-        self._openers = {each: form for each, form in openers.items() if each in watched}
-        sure = [*openers, *(stem for form in forms for stem in form.section_stems)]
-        sure += [opener + name for opener in row.announce_open for name in tools]
-        self._barred_at_sentence = beginnings.telling_parts(sure, row.markers).union(
-            *(beginnings.bare(row, tools, lead) for lead in row.loose_open)
+        firsts = {
+            each
+            for fallback in fallbacks
+            for each in fallback.section_open[:1] + fallback.call_open[:1]
+        }
+        watched = firsts.union(dialect.section_open, dialect.call_open)
+        self._openers = {each: fallback for each, fallback in openers.items() if each in watched}
+        sure = [*openers, *(stem for fallback in fallbacks for stem in fallback.section_stems)]
+        sure += [opener + name for opener in dialect.announce_open for name in tools]
+        self._barred_at_sentence = beginnings.telling_parts(sure, dialect.markers).union(
+            *(beginnings.bare(dialect, tools, lead) for lead in dialect.loose_open)
         )
-        self._barred_in_content = objects = beginnings.objects(row, tools)
-        bare = beginnings.bare(row, tools) if row.bare != "never" else _NONE
+        self._barred_in_content = objects = beginnings.objects(dialect, tools)
+        bare = beginnings.bare(dialect, tools) if dialect.bare != "never" else _NONE
         self._barred_at_start = bare | beginnings.fenced(objects)
 
     def rule(self, start: Start) -> str:
@@ -198,7 +213,7 @@ class Prose:
         return self._content if marker else state._replace(begun=begun)
 
     def _in_text(self, state: _State, char: str) -> _Step:
-        row, is_reasoning = self._row, state.is_reasoning
+        dialect, is_reasoning = self._dialect, state.is_reasoning
         marker, begun = self._watch(state).after(state.begun + char)
         line = _State(is_reasoning, "line", barred=state.barred)
         if state.begun and state.begun + char != (marker or begun):
@@ -209,7 +224,7 @@ class Prose:
             return line._replace(place="run", begun=char, fence=char * may_be_fence)
         if marker in self._openers:
             return self._after_opener(marker, state, line)
-        if marker in row.think_open and not is_reasoning:
+        if marker in dialect.think_open and not is_reasoning:
             return _State(True, "margin") if in_margin else line
         if marker:
             return self._content
@@ -225,23 +240,23 @@ class Prose:
 
     def _after_opener(self, opener: str, state: _State, text: _State) -> _Step:
         """`state` is where the opener began, and `text` where it leads if it opens no call."""
-        row, form = self._row, self._openers[opener]
+        dialect, fallback = self._dialect, self._openers[opener]
         # Following every name through free text would cost xgrammar many seconds.
         names = () if self._grammar.is_precomputed else self._withheld or self._calls.tools
         if self._withheld:
-            barred = beginnings.after_withheld_opener(form, opener, names)
+            barred = beginnings.after_withheld_opener(fallback, opener, names)
             return text._replace(barred=text.barred | barred)
         if text.barred:  # it stands in a section, whose opener has started the call's rules
             return text
         call = f"{self._calls.after_opener[opener]} {self._after_call}"
-        if state.is_reasoning and not row.call_ends_reasoning:
+        if state.is_reasoning and not dialect.call_ends_reasoning:
             # A draft is never held. But a whole call may end the reasoning, or the reply.
-            closed = f"ws ({any_text(row.think_close)} {self._after_call})?"
+            closed = f"ws ({any_text(dialect.think_close)} {self._after_call})?"
             call = f"{self._calls.after_opener[opener]} {closed}"
         elif state.blanks is not None:  # a bare opener or an empty section would be no answer
             return call
         else:
-            barred = beginnings.after_opener(row, opener, names, state.place != "line")
+            barred = beginnings.after_opener(dialect, opener, names, state.place != "line")
             text = text._replace(barred=barred)
         return self._grammar.define(f"{call} | {self._scanner.name(text)}")
 

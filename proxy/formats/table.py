@@ -1,8 +1,8 @@
-"""The table of rows: the built-in ones from table.toml, and the user's on top of them.
+"""The table of dialects: the built-in ones from table.toml, and the user's on top of them.
 
-A row may `extend` another, and then starts from that row's fields. A user's row with the name of a
-built-in one changes that row. This file settles who inherits what, and finds the row for a model's
-name; rows.py checks the fields and makes each `Dialect`.
+A dialect may `extend` another, and then starts from that dialect's fields. A user's dialect with
+the name of a built-in one changes that dialect. This file settles who inherits what, and finds the
+dialect for a model's name; fields.py checks the fields and makes each `Dialect`.
 """
 
 import logging
@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Any
 
 from proxy.formats import names
-from proxy.formats.rows import (
-    BadRow,
+from proxy.formats.fields import (
+    BadDialect,
     build,
     built_in,
     fields_of,
@@ -22,12 +22,12 @@ from proxy.formats.rows import (
 )
 from proxy.parsing.dialect import Dialect, Region
 
-__all__ = ["BadRow", "Table", "default_start", "fields_of", "suggestion"]
+__all__ = ["BadDialect", "Table", "default_start", "fields_of", "suggestion"]
 
-# Which models a row is for says nothing about a row that extends it.
+# Which models a dialect is for says nothing about a dialect that extends it.
 _NOT_INHERITED: dict[str, Any] = {"models": (), "think_models": (), "content_models": ()}
-# Users may have stored a whole row of their own under any other name before it became built in.
-# Such a row, which has a `body` and extends nothing, must not start to inherit from ours.
+# Users may have stored a whole dialect of their own under any other name before it became built in.
+# Such a dialect, which has a `body` and extends nothing, must not start to inherit from ours.
 _ALWAYS_BUILT_IN = frozenset([
     "laguna", "glm", "hermes", "qwen-xml", "kimi-k2", "kimi-k3", "deepseek-v3.1", "deepseek-v3",
     "deepseek-dsml", "harmony", "llama3", "pythonic", "mistral", "gemma4", "minimax-m2", "seed-oss",
@@ -42,46 +42,49 @@ log = logging.getLogger("chatsieve")
 
 class Table:
     def __init__(
-        self, own_rows: Mapping[str, Any] | None = None, model_map: Mapping[str, Any] | None = None
+        self,
+        own_dialects: Mapping[str, Any] | None = None,
+        model_map: Mapping[str, Any] | None = None,
     ) -> None:
-        self.rows: dict[str, Dialect] = {}
-        # Kept flat, as a row that changes `body` inherits fields that its parent had no use for.
+        self.dialects: dict[str, Dialect] = {}
+        # Kept flat, as a dialect that changes `body` inherits fields that its parent had no use
+        # for.
         self._values: dict[str, dict[str, Any]] = {}
-        self._own = {name.lower() for name in own_rows or ()}
-        for source in (built_in()["dialects"], own_rows or {}):
+        self._own = {name.lower() for name in own_dialects or ()}
+        for source in (built_in()["dialects"], own_dialects or {}):
             waiting = {name.lower(): fields for name, fields in source.items()}
             while waiting:
                 self._add(next(iter(waiting)), waiting, ())
         self.for_model = lru_cache(maxsize=256)(self._for_model)
         self._map = {
-            pattern.lower(): self._mapped_row(pattern, name)
+            pattern.lower(): self._mapped_dialect(pattern, name)
             for pattern, name in (model_map or {}).items()
         }
 
     def named(self, name: str) -> Dialect:
-        if name.lower() not in self.rows:
-            hint = suggestion(name, self.rows) or "; `chatsieve dialects` lists them"
+        if name.lower() not in self.dialects:
+            hint = suggestion(name, self.dialects) or "; `chatsieve dialects` lists them"
             raise ValueError(f"there is no dialect {name!r}{hint}")
-        return self.rows[name.lower()]
+        return self.dialects[name.lower()]
 
-    def row_from(self, name: str, fields: Mapping[str, Any]) -> Dialect:
-        """The row that these fields would make in a config file. It is not added to the table."""
+    def dialect_from(self, name: str, fields: Mapping[str, Any]) -> Dialect:
+        """The dialect that these fields would make in a config file. The table is unchanged."""
         return build(name.lower(), self._with_inherited(name.lower(), fields))
 
     def mapped(self, model: str) -> Dialect | None:
-        """The row that the user's map gives this model; the longest key wins."""
+        """The dialect that the user's map gives this model; the longest key wins."""
         keys = [key for key in self._map if key in model.lower()]
         return self._map[max(keys, key=len)] if keys else None
 
     def _for_model(self, model: str) -> Dialect | None:
         fits = [
-            (row.name not in self._own, fit, row.name)
-            for row in self.rows.values()
-            if (fit := names.fit(row.models, model))
+            (dialect.name not in self._own, fit, dialect.name)
+            for dialect in self.dialects.values()
+            if (fit := names.fit(dialect.models, model))
         ]
-        return self.rows[min(fits)[2]] if fits else None
+        return self.dialects[min(fits)[2]] if fits else None
 
-    def _mapped_row(self, pattern: str, name: Any) -> Dialect:
+    def _mapped_dialect(self, pattern: str, name: Any) -> Dialect:
         if not isinstance(name, str):
             raise ValueError(f"models.{pattern}: must name a dialect (put a dotted key in quotes)")
         try:
@@ -95,20 +98,20 @@ class Table:
             raise ValueError(f"dialect {name!r}: must be a table, with a name other than 'auto'")
         base = _base(name, given)
         if base in children:
-            raise BadRow(name, "extends", f"{base!r} extends this row in turn")
+            raise BadDialect(name, "extends", f"{base!r} extends this row in turn")
         if base in waiting:
             self._add(base, waiting, (*children, name))
         self._values[name] = self._with_inherited(name, given)
-        self.rows[name] = row = build(name, self._values[name])
-        for field in idle_fields(row, given):
-            body = " or ".join(row.body)
-            log.warning("dialect %r, field %r: does nothing in this %s row", name, field, body)
+        self.dialects[name] = dialect = build(name, self._values[name])
+        for field in idle_fields(dialect, given):
+            body = " or ".join(dialect.body)
+            log.warning("dialect %r, field %r: does nothing in this %s dialect", name, field, body)
 
     def _with_inherited(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         own = read_fields(name, {key: given[key] for key in given if key != "extends"})
         base = _base(name, given)
         if "extends" in given and base not in self._values:
-            raise BadRow(name, "extends", f"there is no dialect {base!r}")
+            raise BadDialect(name, "extends", f"there is no dialect {base!r}")
         if "body" in given and "extends" not in given and name not in _ALWAYS_BUILT_IN:
             return own
         return self._values.get(base, {}) | (_NOT_INHERITED if base != name else {}) | own
@@ -118,11 +121,11 @@ def _base(name: str, given: Mapping[str, Any]) -> str:
     return str(given.get("extends", name)).lower()
 
 
-def default_start(row: Dialect, model: str, template_arguments: Mapping[str, Any]) -> Region:
+def default_start(dialect: Dialect, model: str, template_arguments: Mapping[str, Any]) -> Region:
     """The table's guess at the start region, for when the prompt cannot be seen."""
-    if names.fit(row.content_models, model):
+    if names.fit(dialect.content_models, model):
         return "content"
-    for switch in row.think_switches:
+    for switch in dialect.think_switches:
         if isinstance(template_arguments.get(switch), bool):
             return "think" if template_arguments[switch] else "content"
-    return "think" if names.fit(row.think_models, model) else row.starts_in
+    return "think" if names.fit(dialect.think_models, model) else dialect.starts_in

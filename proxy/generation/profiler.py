@@ -49,7 +49,7 @@ class Profiler:
                 reasons = found.reasons
                 profile = Profile(
                     info.model,
-                    found.row,
+                    found.dialect,
                     found.why,
                     found.is_derived,
                     found.reads_calls,

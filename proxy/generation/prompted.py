@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from proxy.formats.bodies.json_object import JsonObject
+from proxy.formats.calls.json_object import JsonObject
 from proxy.generation.adaptation.mends import with_more_content
 from proxy.jsonio import Json, as_object, load_object, objects_in, without
 from proxy.parsing.dialect import Dialect
@@ -21,7 +21,7 @@ To call one, write exactly this, and then wait for its result:
 {choice}"""
 
 
-def as_text(request: Json, row: Dialect) -> Json:
+def as_text(request: Json, dialect: Dialect) -> Json:
     turns: list[list[Json]] = []
     names: dict[str, Any] = {}
     after_result = False
@@ -34,7 +34,9 @@ def as_text(request: Json, row: Dialect) -> Json:
                 names[str(call.get("id"))] = function.get("name")
                 given = function.get("arguments")
                 parsed = load_object(given) if isinstance(given, str) else None
-                texts.append(_call(row, function.get("name"), given if parsed is None else parsed))
+                texts.append(
+                    _call(dialect, function.get("name"), given if parsed is None else parsed)
+                )
             message = without(message, "tool_calls")
             message["content"] = "\n".join(filter(None, texts))
         elif is_result:
@@ -52,7 +54,7 @@ def as_text(request: Json, row: Dialect) -> Json:
         for first, *rest in turns
     ]
     if offered_tools(request):
-        instructions = _instructions(request, row)
+        instructions = _instructions(request, dialect)
         if messages and messages[0]["role"] in ("system", "developer"):
             messages[0] = with_more_content(messages[0], instructions)
         else:
@@ -60,7 +62,7 @@ def as_text(request: Json, row: Dialect) -> Json:
     return without(request, *_TOOL_FIELDS) | {"messages": messages}
 
 
-def _instructions(request: Json, row: Dialect) -> str:
+def _instructions(request: Json, dialect: Dialect) -> str:
     forced = forced_tools(request)
     if not forced:
         choice = "If no tool is needed, answer in plain text."
@@ -71,14 +73,16 @@ def _instructions(request: Json, row: Dialect) -> str:
     if request.get("parallel_tool_calls") is False:
         choice += " Make at most one call."
     tools = [_json(tool.get("function")) for tool in objects_in(request.get("tools"))]
-    example = _call(row, "TOOL_NAME", {"PARAMETER": "VALUE"})
+    example = _call(dialect, "TOOL_NAME", {"PARAMETER": "VALUE"})
     return _INSTRUCTIONS.format(tools="\n".join(tools), example=example, choice=choice)
 
 
-def _call(row: Dialect, name: Any, arguments: Any) -> str:
-    keys = next((format for format in row.formats if isinstance(format, JsonObject)), JsonObject())
+def _call(dialect: Dialect, name: Any, arguments: Any) -> str:
+    keys = next(
+        (format for format in dialect.formats if isinstance(format, JsonObject)), JsonObject()
+    )
     body = _json({keys.name_keys[0]: name, keys.args_keys[0]: arguments or {}})
-    return f"{row.call_open[0]}\n{body}\n{row.call_close[0]}"
+    return f"{dialect.call_open[0]}\n{body}\n{dialect.call_close[0]}"
 
 
 def _json(value: Any) -> str:

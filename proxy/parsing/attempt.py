@@ -23,15 +23,15 @@ _COLON = Markers(":")
 
 
 class Attempt:
-    def __init__(self, row: Dialect, buffer: Buffer, output: Output, tentative: bool) -> None:
-        self.row = row
-        self.markers = lexicon(row)
+    def __init__(self, dialect: Dialect, buffer: Buffer, output: Output, tentative: bool) -> None:
+        self.dialect = dialect
+        self.markers = lexicon(dialect)
         self.buffer = buffer
         self.tools: Tools = output.tools
         self.name_chars = self.tools.name_chars
         self.tentative = tentative  # what follows it will decide whether it is a call
         self.ambiguous = False  # the same text could be part of an answer
-        self.is_foreign = False  # it is not in the row's own form
+        self.is_foreign = False  # it is not in the dialect's own wrapper
         self.self_closed = False  # the call's opening tag closed it too
         self.has_arguments = False  # some have begun, and so may have been streamed
         self.call = Call(buffer.position)
@@ -75,7 +75,7 @@ class Attempt:
         yield from buffer.space()
         start = buffer.position
         name = (yield from buffer.word(self.name_chars)).strip()
-        if self.row.ids == "numbered" and (yield from buffer.take_after_space(_COLON)):
+        if self.dialect.ids == "numbered" and (yield from buffer.take_after_space(_COLON)):
             name += ":" + (yield from buffer.word(self.name_chars))
         self.set_name(name, start)
         if self.call.name in self.tools:
@@ -83,7 +83,7 @@ class Attempt:
 
     def set_name(self, name: str, at: int | None = None) -> None:
         self.call.name_at = self.buffer.position if at is None else at
-        if self.row.ids == "numbered" and name not in self.tools:
+        if self.dialect.ids == "numbered" and name not in self.tools:
             name = self._take_number(name)
         if not re.search(r"\w", name):
             raise Malformed("the call has no name")
@@ -97,9 +97,9 @@ class Attempt:
         self.call.name = meant or name
 
     def _take_number(self, name: str) -> str:
-        """The name without the call's number, for a row whose ids are NAME:N."""
+        """The name without the call's number, for a dialect whose ids are NAME:N."""
         # Some clients replace an id's punctuation, and the model imitates its history.
-        prefix = re.sub(r"\W", "_", self.row.usual_prefix)
+        prefix = re.sub(r"\W", "_", self.dialect.usual_prefix)
         replaced = re.fullmatch(rf"{prefix}(.+)_([0-9]{{1,9}})", name)
         if replaced and self.tools.meant_by(replaced[1]):
             self.repair("the id's punctuation is replaced", self.call.name_at)
@@ -155,14 +155,14 @@ class Attempt:
     def stops_naturally(self) -> Reading[bool]:
         """Whether the model ended its reply here. Reads nothing."""
         start = self.buffer.position
-        ends = yield from read_to_end(self.buffer, self.row)
+        ends = yield from read_to_end(self.buffer, self.dialect)
         self.buffer.seek(start)
         return ends and self.buffer.ending == "stop"
 
 
-def read_to_end(buffer: Buffer, row: Dialect) -> Reading[bool]:
+def read_to_end(buffer: Buffer, dialect: Dialect) -> Reading[bool]:
     """Reads past blank space and closing tokens, and says whether that was all."""
-    trailing = lexicon(row).trailing
+    trailing = lexicon(dialect).trailing
     while (yield from buffer.take_after_space(trailing)):
         pass
     yield from buffer.space()

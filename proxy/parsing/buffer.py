@@ -37,7 +37,7 @@ class Markers:
         """The beginning of a marker that `text` ends with, or ""."""
         return max(filter(text.endswith, self.prefixes), key=len, default="")
 
-    # Compiled on first use: detection tries every row, and needs few of its patterns.
+    # Compiled on first use: detection tries every dialect, and needs few of its patterns.
     @cached_property
     def whole(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, self._spellings)) or "(?!)")

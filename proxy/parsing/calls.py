@@ -1,9 +1,10 @@
 """What becomes of call markup: it is sent, held as a draft, or given back as text.
 
-Where the markup stands decides how sure it must be. In content, a call in the row's own form is
-certain, and is sent as soon as it is whole. In reasoning, in a code fence, or in a form that is not
-the row's own, it is tentative: the model may only be thinking aloud or showing an example, so it
-counts only if nothing but calls follows. Markup that is no call comes back as text where it stood.
+Where the markup stands decides how sure it must be. In content, a call in the dialect's own wrapper
+is certain, and is sent as soon as it is whole. In reasoning, in a code fence, or in one that is not
+the dialect's own, it is tentative: the model may only be thinking aloud or showing an example, so
+it counts only if nothing but calls follows. Markup that is no call comes back as text where it
+stood.
 """
 
 from proxy.parsing import strays, whole_content
@@ -27,11 +28,11 @@ _MOST_EARLY_CLOSERS = 4
 
 class Calls:
     def __init__(
-        self, row: Dialect, options: Options, buffer: Buffer, output: Output, place: Place
+        self, dialect: Dialect, options: Options, buffer: Buffer, output: Output, place: Place
     ) -> None:
         self.allowed = bool(options.tools)
-        self._row = row
-        self._markers = lexicon(row)
+        self._dialect = dialect
+        self._markers = lexicon(dialect)
         self._options = options
         self._buffer = buffer
         self._output = output
@@ -42,19 +43,19 @@ class Calls:
 
     def read(self, opener: str) -> Reading[None]:
         """`opener` stands unread; "" for a bare call."""
-        row, place = self._row, self._place
+        dialect, place = self._dialect, self._place
         if opener and not self._markers.is_own(opener):
             is_tentative = True
         elif place.region == "think":
-            is_tentative = not row.call_ends_reasoning
+            is_tentative = not dialect.call_ends_reasoning
         else:
-            is_tentative = place.is_fenced or (not opener and row.bare == "whole")
+            is_tentative = place.is_fenced or (not opener and dialect.bare == "whole")
         yield from self._read_tentative(opener) if is_tentative else self._read_certain(opener)
 
     def read_addressed(self, router: Router, recipient: str) -> Reading[None]:
         """The body of a message whose header, still unreleased, names a recipient."""
-        name = recipient.removeprefix(self._row.usual_prefix)
-        attempt = self._attempt(self._row, tentative=False)
+        name = recipient.removeprefix(self._dialect.usual_prefix)
+        attempt = self._attempt(self._dialect, tentative=False)
         attempt.call.start = self._buffer.released
         # Without the prefix, the recipient may be one of the vendor's built-in tools.
         attempt.ambiguous = name == recipient
@@ -83,10 +84,10 @@ class Calls:
     def read_whole_content(self) -> Reading[None]:
         """Where the content begins: sends it as calls if that is all it is, or reads nothing."""
         buffer, start = self._buffer, self._buffer.position
-        row = whole_content.with_objects_only(self._row)
-        if not row or (yield from buffer.sees(self._markers.beginnings)):
+        dialect = whole_content.with_objects_only(self._dialect)
+        if not dialect or (yield from buffer.sees(self._markers.beginnings)):
             return
-        attempt = self._attempt(row, tentative=True)
+        attempt = self._attempt(dialect, tentative=True)
         try:
             self._output.send((yield from whole_content.read(attempt)))
             self._place.enter("content", after_call=True)
@@ -105,41 +106,45 @@ class Calls:
     def _read_certain(self, opener: str) -> Reading[None]:
         buffer, place = self._buffer, self._place
         start, released = buffer.position, buffer.released
-        after: Region = self._options.starts_in if self._row.call_ends_reasoning else place.region
-        attempt = self._attempt(self._row, tentative=False)
+        after: Region = (
+            self._options.starts_in if self._dialect.call_ends_reasoning else place.region
+        )
+        attempt = self._attempt(self._dialect, tentative=False)
         try:
             yield from Frame(attempt, self._send).read(opener)
             place.enter(after, after_call=True)
         except Malformed as error:
             if buffer.released > released:  # earlier calls of the block were sent
                 place.region, place.quotes = after, Quotes()
-            elif self._may_try_another_form(attempt) and len(self._forms(opener)) > 1:
+            elif self._may_try_a_fallback(attempt) and len(self._readers(opener)) > 1:
                 buffer.seek(start)
                 return (yield from self._read_tentative(opener))
             yield from self._give_back(attempt, error)
 
-    def _forms(self, opener: str) -> list[Dialect]:
-        """The row and its fallbacks, as far as they have this opener."""
-        forms = (self._row, *self._row.fallbacks)
-        return [form for form in forms if lexicon(form).is_own(opener)] or [self._row]
+    def _readers(self, opener: str) -> list[Dialect]:
+        """The dialect and its fallbacks, as far as they have this opener."""
+        fallbacks = (self._dialect, *self._dialect.fallbacks)
+        return [fallback for fallback in fallbacks if lexicon(fallback).is_own(opener)] or [
+            self._dialect
+        ]
 
-    def _may_try_another_form(self, attempt: Attempt) -> bool:
+    def _may_try_a_fallback(self, attempt: Attempt) -> bool:
         # Arguments that have begun may have been streamed, and cannot be taken back.
         return not attempt.has_arguments and self._buffer.ending in (None, "stop")
 
     def _read_block(self, opener: str) -> Reading[list[Call] | None]:
-        """Reads one tentative block, in the first form that fits. If none does, gives it back."""
+        """Reads one tentative block, in the first wrapper that fits, or else gives it back."""
         start = self._buffer.position
-        forms = self._forms(opener)
+        fallbacks = self._readers(opener)
         while True:
             calls: list[Call] = []
-            attempt = self._attempt(forms.pop(0), tentative=True)
-            attempt.is_foreign = attempt.row is not self._row
+            attempt = self._attempt(fallbacks.pop(0), tentative=True)
+            attempt.is_foreign = attempt.dialect is not self._dialect
             try:
                 yield from Frame(attempt, calls.extend).read(opener)
                 return calls
             except Malformed as error:
-                if not (forms and self._may_try_another_form(attempt)):
+                if not (fallbacks and self._may_try_a_fallback(attempt)):
                     yield from self._give_back(attempt, error)
                     return None
                 self._buffer.seek(start)
@@ -173,8 +178,8 @@ class Calls:
             self._output.note("draft", why, buffer.released, end)
             place.emit_up_to(end)
 
-    def _attempt(self, row: Dialect, tentative: bool) -> Attempt:
-        return Attempt(row, self._buffer, self._output, tentative)
+    def _attempt(self, dialect: Dialect, tentative: bool) -> Attempt:
+        return Attempt(dialect, self._buffer, self._output, tentative)
 
     def _send(self, calls: list[Call]) -> None:
         self._output.send(calls)

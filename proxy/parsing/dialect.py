@@ -1,8 +1,8 @@
-"""One row of the delimiter table: how one family of models writes a reply.
+"""One dialect of the delimiter table: how one family of models writes a reply.
 
-The fields here are those that every row has. The fields for the inside of a call belong to the
-row's formats, in proxy/formats/bodies/. The examples in the comments describe this made-up reply,
-and docs/models.md explains each field to users:
+The fields here are those that every dialect has. The fields for the inside of a call belong to the
+dialect's formats, in proxy/formats/calls/. The examples in the comments describe this made-up
+reply, and docs/models.md explains each field to users:
 
     <plan>Look first.</plan><say>One moment.</say><calls><call>...</call></calls><bye>
 """
@@ -26,14 +26,14 @@ class Dialect:
     formats: tuple[Format, ...] = ()  # the first is the model's own, which a grammar forces
     router: Router | None = None
     also_reads: tuple[str, ...] = ()  # the names of `fallbacks`
-    fallbacks: tuple["Dialect", ...] = ()  # other forms that the model slips into
+    fallbacks: tuple["Dialect", ...] = ()  # other wrappers that the model slips into
 
     models: tuple[str, ...] = ()  # parts of model names: "acme-7b"
     detect: bool = True
     special: bool = False  # the markers are control tokens, which llama-server hides by default
     ids: Literal["free", "nine", "numbered"] = "free"
 
-    # Where a reply begins when the upstream cannot tell.
+    # Where a reply begins when the engine cannot tell.
     starts_in: Region = "content"
     think_models: tuple[str, ...] = ()
     content_models: tuple[str, ...] = ()
@@ -89,19 +89,19 @@ class Dialect:
 
     @property
     def parts(self) -> tuple[Any, ...]:
-        """The dataclasses that hold the row's fields between them."""
+        """The dataclasses that hold the dialect's fields between them."""
         return (self, *self.formats, *([self.router] if self.router else []))
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """Every literal marker of the row and of its formats, once each."""
+        """Every literal marker of the dialect and of its formats, once each."""
         groups = [
             getattr(part, field.name)
             for part in self.parts
             for field in fields(part)
             if field.type == Spellings
         ]
-        groups += [form.markers for form in self.fallbacks]
+        groups += [fallback.markers for fallback in self.fallbacks]
         return tuple(dict.fromkeys(marker for group in groups for marker in group))
 
     @property
@@ -135,7 +135,7 @@ class Dialect:
 
     @property
     def spelt_stops(self) -> tuple[str, ...]:
-        """A row that extends another may have replaced the stops that `text_stops` is about."""
+        """A dialect that extends another may have replaced the stops that `text_stops` is about."""
         return tuple(stop for stop in self.text_stops if stop in self.stops)
 
     def region_after(self, prompt: str) -> Region:

@@ -8,7 +8,7 @@ reply.
 from typing import Literal, NamedTuple
 
 Region = Literal["think", "content"]
-# Why the text ended: the model stopped, the token limit cut it, or the upstream failed.
+# Why the text ended: the model stopped, the token limit cut it, or the engine failed.
 Ending = Literal["stop", "length", "error"]
 
 

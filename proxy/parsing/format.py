@@ -4,7 +4,7 @@ The parser reads what all models share: reasoning, content, and the markers arou
 a call's opener and its closer it hands over to a `Format`, which reads the name and the arguments.
 A model that puts a header before each message, to say where the message goes, also has a `Router`.
 
-Both are frozen dataclasses whose fields come from the model's row. They live in proxy/formats/,
+Both are frozen dataclasses whose fields come from the model's dialect. They live in proxy/formats/,
 which nothing in this package imports.
 """
 
@@ -30,7 +30,7 @@ NAME = "\ufdd1"  # any name
 
 
 class Format(Protocol):
-    # The character that tells this format from the row's others, or "" if a name comes first.
+    # The character that tells this format from the dialect's others, or "" if a name comes first.
     first_character: ClassVar[str]
     # Whether several calls may stand in square brackets.
     takes_lists: ClassVar[bool]
@@ -47,10 +47,10 @@ class Format(Protocol):
     def begins_here(self, attempt: "Attempt") -> Reading[bool]:
         """Whether a further call follows with no opener of its own. Reads nothing."""
 
-    def grammar(self, grammar: "SchemaGrammar", row: "Dialect", tools: Tools) -> str:
+    def grammar(self, grammar: "SchemaGrammar", dialect: "Dialect", tools: Tools) -> str:
         """The GBNF for what `read` reads: one call to any of `tools`, which fits its schema."""
 
-    def starts(self, row: "Dialect", name: str) -> Iterable[str]:
+    def starts(self, dialect: "Dialect", name: str) -> Iterable[str]:
         """How a call to `name` begins, as far as is needed to tell it from a mention of the tool.
         `grammar` must accept each of these."""
 
@@ -90,22 +90,22 @@ class Router(Protocol):
     def message_starts(self) -> tuple[str, ...]:
         """Those of the above that are never ordinary text."""
 
-    def read_header(self, buffer: Buffer, row: "Dialect") -> Reading[Header | None]:
+    def read_header(self, buffer: Buffer, dialect: "Dialect") -> Reading[Header | None]:
         """Reads through the header's closer, or to the reply's end. None if it is no header."""
 
     def read_arguments(self, attempt: "Attempt") -> Reading[None]:
         """Reads the body of a message whose header named a tool."""
 
-    def reasoning_tags(self, row: "Dialect") -> tuple[str, str]:
+    def reasoning_tags(self, dialect: "Dialect") -> tuple[str, str]:
         """The text that begins a message of reasoning, and the text that ends it."""
 
-    def after_reasoning(self, row: "Dialect") -> str:
+    def after_reasoning(self, dialect: "Dialect") -> str:
         """The text that ends a message of reasoning and begins the next message."""
 
     def before_content(self) -> str:
         """The header of a message that is the answer."""
 
-    def start_after(self, row: "Dialect", written: str) -> Start:
+    def start_after(self, dialect: "Dialect", written: str) -> Start:
         """Where a reply stands whose text so far holds no content and no call."""
 
-    def layout(self, grammar: "SchemaGrammar", row: "Dialect", start: Start) -> ReplyLayout: ...
+    def layout(self, grammar: "SchemaGrammar", dialect: "Dialect", start: Start) -> ReplyLayout: ...

@@ -1,9 +1,10 @@
 """The markup around calls: sections, openers, lists and closers.
 
-    <calls> <call> BODY </call> <call> [BODY, BODY] </call> </calls>
+    <calls> <call> CALL </call> <call> [CALL, CALL] </call> </calls>
 
-A row may lack any of these layers. Each BODY is read by one of the row's formats. A tag that is
-missing, doubled or stray is repaired where that leaves one reading; anything else raises Malformed.
+A dialect may lack any of these layers. Each CALL is read by one of the dialect's formats. A tag
+that is missing, doubled or stray is repaired where that leaves one reading; anything else raises
+Malformed.
 """
 
 from collections.abc import Callable
@@ -25,16 +26,16 @@ class Frame:
     def __init__(self, attempt: Attempt, deliver: Callable[[list[Call]], object]) -> None:
         self._attempt = attempt
         self._buffer = attempt.buffer
-        self._row = attempt.row
+        self._dialect = attempt.dialect
         self._markers = attempt.markers
         self._deliver = deliver
         self._in_section = False
 
     def read(self, opener: str) -> Reading[None]:
         """`opener` stands unread at the buffer's position; "" for a bare call."""
-        attempt, row = self._attempt, self._row
-        attempt.ambiguous = attempt.is_foreign or not opener or opener in row.loose_open
-        if opener in row.section_open:
+        attempt, dialect = self._attempt, self._dialect
+        attempt.ambiguous = attempt.is_foreign or not opener or opener in dialect.loose_open
+        if opener in dialect.section_open:
             self._in_section = True
             yield from self._open(opener, self._markers.section_open)
             if opener := (yield from self._first_in_section()):
@@ -59,10 +60,10 @@ class Frame:
 
     def read_call_or_list(self) -> Reading[None]:
         yield from self._buffer.space()
-        if self._row.takes_lists and (yield from self._buffer.accept("[")):
+        if self._dialect.takes_lists and (yield from self._buffer.accept("[")):
             yield from self._list()
         else:
-            yield from self._body()
+            yield from self._one_call()
 
     def _misspelt_section(self, stem: str) -> Reading[str]:
         """Reads a tag that begins like the section's opener, up to the call that must follow."""
@@ -78,13 +79,13 @@ class Frame:
         raise Malformed("the section holds no call")
 
     def _each_call(self, opener: str) -> Reading[None]:
-        attempt, row = self._attempt, self._row
+        attempt, dialect = self._attempt, self._dialect
         while True:
-            if row.section_open and not self._in_section:
+            if dialect.section_open and not self._in_section:
                 attempt.repair("the section's opener is missing")
             yield from self._open(opener, self._markers.call_open)
-            yield from self._calls(closed=bool(opener and row.call_close))
-            if not (row.section_open and (opener := (yield from self._next_in_section()))):
+            yield from self._calls(closed=bool(opener and dialect.call_close))
+            if not (dialect.section_open and (opener := (yield from self._next_in_section()))):
                 return
             self._deliver([])  # the filler is accounted for
             attempt.call.start = self._buffer.position
@@ -100,23 +101,23 @@ class Frame:
     def _filler(self) -> Reading[tuple[str, str]]:
         """Reads the text that a model may put among a section's calls, up to the next marker."""
         yield from self._buffer.space()
-        limit = _MAX_FILLER if self._in_section and not self._row.section_holds_one_call else 0
+        limit = _MAX_FILLER if self._in_section and not self._dialect.section_holds_one_call else 0
         return (yield from self._buffer.near(self._markers.in_section, limit))
 
     def _first_in_section(self) -> Reading[str]:
         """Reads up to the section's first call opener. Returns "" for an empty section."""
-        row = self._row
+        dialect = self._dialect
         filler, marker = yield from self._filler()
-        if marker in row.call_open:
+        if marker in dialect.call_open:
             return marker
-        ends = marker in row.section_close or (yield from self._attempt.stops_naturally())
-        if filler or not ends or row.section_holds_one_call:
+        ends = marker in dialect.section_close or (yield from self._attempt.stops_naturally())
+        if filler or not ends or dialect.section_holds_one_call:
             raise Malformed("the section holds no call")
         return ""
 
     def _next_in_section(self) -> Reading[str]:
         """Reads up to the section's next call opener, or else through the section's closer."""
-        buffer, row, start = self._buffer, self._row, self._buffer.position
+        buffer, dialect, start = self._buffer, self._dialect, self._buffer.position
         while (yield from buffer.take_after_space(self._markers.call_close)) or (
             yield from strays.take_inside(self._attempt)
         ):
@@ -124,8 +125,8 @@ class Frame:
         has_strays = buffer.position > start
         filler, marker = yield from self._filler()
         # Filler with a brace in it may be a call that lost its markers.
-        ends = marker in row.section_close and "{" not in filler
-        if not (ends or marker in row.call_open):
+        ends = marker in dialect.section_close and "{" not in filler
+        if not (ends or marker in dialect.call_open):
             buffer.seek(start)
             return ""
         if has_strays:
@@ -154,7 +155,7 @@ class Frame:
             yield from buffer.space()
             if (yield from buffer.accept("]")):
                 return
-            yield from self._body()
+            yield from self._one_call()
             while (yield from strays.take_bracket(attempt, ("}", ")"))):
                 attempt.repair_last_call(strays.STRAY, buffer.position - 1)
             yield from buffer.space()
@@ -165,9 +166,9 @@ class Frame:
             attempt.repair_last_call("the list's closing bracket is missing", buffer.position)
             return
 
-    def _body(self) -> Reading[None]:
-        """Reads one call, in the row's format that its first character points to."""
-        formats = self._row.formats
+    def _one_call(self) -> Reading[None]:
+        """Reads one call, in the dialect's format that its first character points to."""
+        formats = self._dialect.formats
         first = yield from self._buffer.peek()
         fitting = [format for format in formats if format.first_character == first]
         named_first = [format for format in formats if not format.first_character]
@@ -184,7 +185,7 @@ class Frame:
         buffer, start = self._buffer, self._buffer.position
         yield from buffer.take_after_space(SEPARATORS)
         yield from buffer.space()
-        for format in self._row.formats:
+        for format in self._dialect.formats:
             if (yield from format.begins_here(self._attempt)):
                 self._attempt.opener_end = self._attempt.header_end = buffer.position
                 return True
@@ -192,13 +193,13 @@ class Frame:
         return False
 
     def _closer(self, after_strays: bool) -> Reading[None]:
-        attempt, buffer, row = self._attempt, self._buffer, self._row
+        attempt, buffer, dialect = self._attempt, self._buffer, self._dialect
         if (yield from buffer.take_after_space(self._markers.call_close)):
             return
         start = buffer.position
         new_line = "\n" in (yield from buffer.space())
         # Prose may follow brackets that have closed, but not a name that could still go on.
-        is_whole = not after_strays and all(format.ends_with_bracket for format in row.formats)
+        is_whole = not after_strays and all(format.ends_with_bracket for format in dialect.formats)
         if not (
             (yield from attempt.stops_naturally())
             or (yield from buffer.sees(self._markers.structure_or_header))
@@ -206,8 +207,8 @@ class Frame:
         ):
             raise Malformed("the call never closes")
         buffer.seek(start)
-        # A closer that is also a stop token is hidden by the server, not left out by the model.
-        if set(row.call_close).isdisjoint(row.stops):
+        # A closer that is also a stop token is hidden by the engine, not left out by the model.
+        if set(dialect.call_close).isdisjoint(dialect.stops):
             attempt.repair_last_call("the call's closer is missing", start)
 
     def _hand_over(self) -> None:

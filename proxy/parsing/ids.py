@@ -1,4 +1,4 @@
-"""Call ids, in the form that a row's template needs when the call comes back in the history.
+"""Call ids, in the form that a dialect's template needs when the call comes back in the history.
 
 Most templates take any id. Some refuse all but nine letters or digits. Others print the id where
 the tool's name belongs, so it must be PREFIX.NAME:N, with a number that the history does not hold.
@@ -18,9 +18,9 @@ NUMBERED = re.compile(r"(.+):([0-9]{1,9})")
 
 
 class CallIds:
-    def __init__(self, row: Dialect, used: Iterable[str] = ()) -> None:
-        self._style = row.ids
-        self._prefix = row.usual_prefix
+    def __init__(self, dialect: Dialect, used: Iterable[str] = ()) -> None:
+        self._style = dialect.ids
+        self._prefix = dialect.usual_prefix
         self._used: set[str] = set()
         self._numbers: set[int] = set()
         self._searched_to: dict[int, int] = {}  # so that many repeats of one id stay linear

@@ -1,8 +1,8 @@
 """The region machine: text flows to the current region until a marker moves the reply on.
 
-A reply has two regions, reasoning ("think") and content. The machine searches for the row's next
-marker and emits the text before it. Then it decides what the marker means where it stands: it may
-change the region, begin a call, be dropped, or be ordinary text because it is quoted as code.
+A reply has two regions, reasoning ("think") and content. The machine searches for the dialect's
+next marker and emits the text before it. Then it decides what the marker means where it stands: it
+may change the region, begin a call, be dropped, or be ordinary text because it is quoted as code.
 docs/parsing.md states the rules that it carries out.
 """
 
@@ -22,15 +22,15 @@ from proxy.parsing.whole_content import FIRST_CHARACTERS
 
 
 class Machine:
-    def __init__(self, row: Dialect, options: Options, buffer: Buffer, output: Output) -> None:
-        self._row = row
-        self._markers = lexicon(row)
+    def __init__(self, dialect: Dialect, options: Options, buffer: Buffer, output: Output) -> None:
+        self._dialect = dialect
+        self._markers = lexicon(dialect)
         self._json_mode = options.json_mode
         self._notes_markup = options.notes_markup and not options.tools
         self._buffer = buffer
         self._output = output
-        self._place = Place(row, options.starts_in, buffer, output)
-        self._calls = Calls(row, options, buffer, output, self._place)
+        self._place = Place(dialect, options.starts_in, buffer, output)
+        self._calls = Calls(dialect, options, buffer, output, self._place)
         self._sought: Markers | None = None  # while it is only looking for the next marker
         self._answer_is_open = False  # the boundary that is next follows a content opener
         self._is_reading_calls = False
@@ -60,7 +60,7 @@ class Machine:
     def is_in_call(self) -> bool:
         if self._is_reading_calls or not self._calls.allowed:
             return self._is_reading_calls
-        buffer, router = self._buffer, self._row.router
+        buffer, router = self._buffer, self._dialect.router
         beginnings = router.header_starts if router else self._markers.beginnings
         held = buffer.slice(buffer.released, min(buffer.size, buffer.released + beginnings.longest))
         return bool(beginnings.whole_or_begun.match(held))
@@ -97,8 +97,8 @@ class Machine:
 
     def _marker(self, marker: str) -> Reading[None]:
         """`marker` stands unread. Whatever this reads and does not emit is dropped."""
-        buffer, row, place = self._buffer, self._row, self._place
-        if marker in row.stops + row.dropped + row.content_close and (
+        buffer, dialect, place = self._buffer, self._dialect, self._place
+        if marker in dialect.stops + dialect.dropped + dialect.content_close and (
             yield from place.reply_ends()
         ):
             return
@@ -114,14 +114,17 @@ class Machine:
             yield from place.emit_marker(marker)
         elif marker in self._markers.early_closers:
             yield from self._reading_calls(self._calls.read_after_closer(marker))
-        elif marker in row.think_open and place.quotes.at_line_start:
+        elif marker in dialect.think_open and place.quotes.at_line_start:
             buffer.skip(marker)
             place.enter("think")
-        elif marker in row.think_close + row.content_open + row.content_close + row.dropped:
+        elif (
+            marker
+            in dialect.think_close + dialect.content_open + dialect.content_close + dialect.dropped
+        ):
             buffer.skip(marker)
-            self._answer_is_open = marker in row.content_open
-            ends_reasoning = place.region == "think" and marker not in row.dropped
-            if ends_reasoning or marker in row.content_close:
+            self._answer_is_open = marker in dialect.content_open
+            ends_reasoning = place.region == "think" and marker not in dialect.dropped
+            if ends_reasoning or marker in dialect.content_close:
                 place.enter("content")
             elif place.region not in self._output.begun:
                 place.enter(place.region, place.after_call)
@@ -130,7 +133,7 @@ class Machine:
 
     def _closes_message(self, marker: str) -> Reading[bool]:
         """A fence that was left open does not outlast the message that holds it."""
-        if marker not in self._row.content_close:
+        if marker not in self._dialect.content_close:
             return False
         start = self._buffer.position
         self._buffer.skip(marker)
@@ -139,9 +142,9 @@ class Machine:
         return bool(follows)
 
     def _boundary(self) -> Reading[None]:
-        """Where a region or a message begins, forms that have no opener count too."""
-        buffer, row, place, begun = self._buffer, self._row, self._place, self._output.begun
-        may_be_bare = row.bare != "never" and self._calls.allowed and place.region == "content"
+        """Where a region or a message begins, calls that have no opener count too."""
+        buffer, dialect, place, begun = self._buffer, self._dialect, self._place, self._output.begun
+        may_be_bare = dialect.bare != "never" and self._calls.allowed and place.region == "content"
         if may_be_bare and place.after_call and (yield from buffer.take_after_space(SEPARATORS)):
             yield from buffer.space()
             if not (yield from self._sees_bracket()):
@@ -151,13 +154,13 @@ class Machine:
         may_be_bare &= place.after_call or "content" not in begun
         answer_is_open, self._answer_is_open = self._answer_is_open, False
         if place.region == "content":
-            if (yield from buffer.take(any_of(row.content_lead))):
+            if (yield from buffer.take(any_of(dialect.content_lead))):
                 buffer.release()
                 may_be_bare = False
             elif not answer_is_open and (yield from self._message_start()):
                 return
-        if row.router and (yield from buffer.sees(row.router.header_starts)):
-            yield from self._reading_calls(self._message(row.router))
+        if dialect.router and (yield from buffer.sees(dialect.router.header_starts)):
+            yield from self._reading_calls(self._message(dialect.router))
         elif may_be_bare and (yield from self._sees_bare_call()):
             yield from self._reading_calls(self._calls.read(""))
         elif (yield from self._may_be_all_calls()):
@@ -170,16 +173,18 @@ class Machine:
 
     def _message_start(self) -> Reading[bool]:
         """Drops what begins a message. If the name of a tool and a call follow, reads them too."""
-        buffer, row = self._buffer, self._row
-        if (yield from buffer.take(any_of(row.message_start))):
+        buffer, dialect = self._buffer, self._dialect
+        if (yield from buffer.take(any_of(dialect.message_start))):
             yield from buffer.space()
             buffer.release()
-        if not (row.announces_calls and self._calls.allowed):
+        if not (dialect.announces_calls and self._calls.allowed):
             return False
         start = buffer.position
-        is_opened = (yield from buffer.take(any_of(row.announce_open))) or not row.announce_open
+        is_opened = (
+            yield from buffer.take(any_of(dialect.announce_open))
+        ) or not dialect.announce_open
         if is_opened and (yield from buffer.word(self._output.tools.name_chars)):
-            yield from buffer.take_after_space(any_of(row.announce_close))
+            yield from buffer.take_after_space(any_of(dialect.announce_close))
             yield from buffer.space()
             if opener := (yield from buffer.sees(self._markers.openers)):
                 yield from self._reading_calls(self._calls.read(opener))
@@ -194,7 +199,7 @@ class Machine:
         return (yield from self._buffer.peek()) in FIRST_CHARACTERS
 
     def _sees_bare_call(self) -> Reading[bool]:
-        if not self._row.has_bare_names:
+        if not self._dialect.has_bare_names:
             return (yield from self._sees_bracket())
         first = yield from self._buffer.peek()
         return first.isalnum() or first == "_"
@@ -206,7 +211,7 @@ class Machine:
 
     def _message(self, router: Router) -> Reading[None]:
         buffer, place = self._buffer, self._place
-        header = yield from router.read_header(buffer, self._row)
+        header = yield from router.read_header(buffer, self._dialect)
         if header is None:
             buffer.seek(buffer.released)
             return

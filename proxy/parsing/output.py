@@ -72,7 +72,7 @@ class _Space:
 
 
 class Output:
-    def __init__(self, row: Dialect, options: Options) -> None:
+    def __init__(self, dialect: Dialect, options: Options) -> None:
         self.tools = Tools(options.tools, options.excluded_tools)
         self.calls_sent = 0
         self.content_is_over = False
@@ -80,7 +80,7 @@ class Output:
         self._calls_broken = 0  # of those sent
         self._events: list[Event] = []
         self._options = options
-        self._row = row
+        self._dialect = dialect
         self._space: dict[Region, _Space] = {}
         self._echoes: Counter[tuple[str, str]] = Counter()
         self._live: Call | None = None
@@ -88,7 +88,7 @@ class Output:
 
     @cached_property
     def _ids(self) -> CallIds:
-        return CallIds(self._row, self._options.used_ids)
+        return CallIds(self._dialect, self._options.used_ids)
 
     def take_events(self) -> list[Event]:
         if self._streamed:

@@ -1,11 +1,11 @@
 """The one parser: `feed` it raw text as it arrives, then `finish` it. Each returns events.
 
-    parser = Parser(row, Options(tools={"read_file": schema}))
+    parser = Parser(dialect, Options(tools={"read_file": schema}))
     events = parser.feed("Let me lo") + parser.feed("ok.") + parser.finish("stop")
 
 Inside, one generator reads the reply from start to end, and pauses whenever buffer.py runs out of
 text. machine.py moves between reasoning and content, calls.py decides what counts as a call,
-frame.py reads the markup around calls, the row's format reads their names and arguments, and
+frame.py reads the markup around calls, the dialect's format reads their names and arguments, and
 output.py makes the events.
 """
 
@@ -26,10 +26,10 @@ log = logging.getLogger("chatsieve")
 
 
 class Parser:
-    def __init__(self, row: Dialect, options: Options) -> None:
+    def __init__(self, dialect: Dialect, options: Options) -> None:
         self._buffer = Buffer()
-        self._output = Output(row, options)
-        self._machine = Machine(row, options, self._buffer, self._output)
+        self._output = Output(dialect, options)
+        self._machine = Machine(dialect, options, self._buffer, self._output)
         self._steps = self._machine.run()
         self._gave_up = False
         self._plain: tuple[Region, Callable[[str], object]] | None = None

@@ -20,12 +20,12 @@ _MAX_SPAN = 1000
 
 
 class Place:
-    def __init__(self, row: Dialect, region: Region, buffer: Buffer, output: Output) -> None:
+    def __init__(self, dialect: Dialect, region: Region, buffer: Buffer, output: Output) -> None:
         self.region = region
         self.quotes = Quotes()
         self.at_boundary = True  # a region or a message begins here
         self.after_call = False
-        self._row = row
+        self._dialect = dialect
         self._buffer = buffer
         self._output = output
         self._not_the_end_before = 0
@@ -86,7 +86,7 @@ class Place:
         start = self._buffer.position
         if start < self._not_the_end_before:
             return False
-        if (yield from read_to_end(self._buffer, self._row)):
+        if (yield from read_to_end(self._buffer, self._dialect)):
             return True
         self._not_the_end_before = self._buffer.position
         self._buffer.seek(start)

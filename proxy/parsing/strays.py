@@ -28,7 +28,7 @@ def read_rest_of_tag(buffer: Buffer) -> Reading[str | None]:
 
 
 def take_closing_tag(attempt: Attempt) -> Reading[str]:
-    """Reads blank space and one closing tag that is none of the row's markers, or nothing."""
+    """Reads blank space and one closing tag that is none of the dialect's markers, or nothing."""
     buffer, start = attempt.buffer, attempt.buffer.position
     yield from buffer.space()
     is_unknown = not (yield from buffer.sees(attempt.markers.meaningful))

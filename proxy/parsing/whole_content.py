@@ -33,10 +33,10 @@ _MOST_WRAPPERS = 2  # a fence, and a tag inside it
 
 
 @lru_cache(maxsize=256)
-def with_objects_only(row: Dialect) -> Dialect | None:
-    """The row with just its formats whose calls are JSON objects, if it has any."""
-    formats = tuple(format for format in row.formats if format.first_character == "{")
-    return replace(row, formats=formats) if formats else None
+def with_objects_only(dialect: Dialect) -> Dialect | None:
+    """The dialect with just its formats whose calls are JSON objects, if it has any."""
+    formats = tuple(format for format in dialect.formats if format.first_character == "{")
+    return replace(dialect, formats=formats) if formats else None
 
 
 def read(attempt: Attempt) -> Reading[list[Call]]:
@@ -81,7 +81,7 @@ def _opener(attempt: Attempt) -> Reading[str]:
         yield from buffer.word(_LANGUAGE)
         return "fence"
     if (yield from buffer.sees(attempt.markers.in_text_with_calls)) not in ("", *CODE_QUOTES):
-        raise Malformed("the row's own markers are read by their own rules")
+        raise Malformed("the dialect's own markers are read by their own rules")
     return "tag" if (yield from _tag(buffer)) else ""
 
 

@@ -151,7 +151,7 @@ def test_forced_calls_and_json_mode(model, llama, start_proxy):
 def test_the_server_takes_every_rows_grammar(llama):
     server, tools = llama(HERMES), tools_of([*TOOLS, SECOND_TOOL])
     tools["free"] = {"additionalProperties": True}
-    for row, reasoning in product(TABLE.rows.values(), ("open", "optional")):
+    for row, reasoning in product(TABLE.dialects.values(), ("open", "optional")):
         grammar = ReplyGrammar(row, reasoning).forcing(tools, False, "object")
         request = {
             "prompt": "Go",

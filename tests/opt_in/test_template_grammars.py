@@ -57,7 +57,7 @@ def test_the_templates_own_calls_are_allowed(path, tmp_path):
     if "mmh" in texts[1]:
         pytest.skip("the server runs this template's list items together")
     probes = {name: texts[name] for name in detection.PROBES}
-    row = detection.detect(TABLE, probes, source, "</s>", None).row
+    row = detection.detect(TABLE, probes, source, "</s>", None).dialect
     for count in filter(texts.get, (1, 2)):
         prompt, called = (texts[name].rpartition("Weather?")[2] for name in ("ask", count))
         start = shared_start(prompt, called)

@@ -60,7 +60,7 @@ def rendered(request, tmp_path_factory):
 def test_the_templates_own_call_is_read(rendered, spell):
     texts = {name: spell(text) for name, text in rendered.items()}
     renderings = {name: texts[name] for name in detection.PROBES}
-    row = detection.detect(TABLE, renderings, texts["source"], spell("</s>"), None).row
+    row = detection.detect(TABLE, renderings, texts["source"], spell("</s>"), None).dialect
     prompt, called = (texts[name].rpartition("Weather?")[2] for name in ("ask", "called"))
     start = shared_start(prompt, called)
     reply = called[start:].partition("Wet.")[0]

@@ -32,7 +32,7 @@ def test_every_released_row_loads_with_its_values(prefix, caplog):
                 assert f"dialect {name!r}, field {field!r}: does nothing" in caplog.text
 
 
-@pytest.mark.parametrize("name", sorted(Table().rows.keys() - ROWS.keys()))
+@pytest.mark.parametrize("name", sorted(Table().dialects.keys() - ROWS.keys()))
 def test_a_stored_row_keeps_its_meaning_when_its_name_becomes_built_in(name):
     stored = {"body": "json-object", "call_open": "<do>", "call_close": "</do>"}
     assert fields_of(Table({name: stored}).named(name)) == fields_of(

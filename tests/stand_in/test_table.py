@@ -7,7 +7,7 @@ import re
 import pytest
 
 from proxy.formats import detection
-from proxy.formats.rows import FIELDS
+from proxy.formats.fields import FIELDS
 from proxy.formats.table import Table
 from tests.support.formats import markers_of, write_call
 from tests.support.parse import TABLE
@@ -34,10 +34,10 @@ NAMES = {
 
 @pytest.mark.parametrize("name, model", [(name, m) for name in NAMES for m in NAMES[name]])
 def test_names(name, model):
-    assert TABLE.for_model(model) == TABLE.rows.get(name)
+    assert TABLE.for_model(model) == TABLE.dialects.get(name)
 
 
-@pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 def test_each_row_is_detected_from_its_own_call(row):
     function = detection.CONVERSATION[1]["tool_calls"][0]["function"]
     call = write_call(row, function["name"], json.loads(function["arguments"]))
@@ -46,17 +46,22 @@ def test_each_row_is_detected_from_its_own_call(row):
     )
     lead += row.loose_open[0] if row.has_bare_names else ""
     prompt = detection.QUESTION["content"] + lead + call + "".join(row.stops[:1]) + "\ntool: yes"
-    assert (row in detection.rows_that_fit(TABLE.rows.values(), prompt, "")) == row.detect
+    assert (row in detection.dialects_that_fit(TABLE.dialects.values(), prompt, "")) == row.detect
 
 
 def test_an_unknown_wrapper_is_not_taken_for_a_bare_call():
     call = '{"name": "probe0001", "arguments": {"word": "sieve"}}'
-    assert detection.rows_that_fit(TABLE.rows.values(), f"<new>{call}</new><|eot_id|>", "") == []
+    assert (
+        detection.dialects_that_fit(TABLE.dialects.values(), f"<new>{call}</new><|eot_id|>", "")
+        == []
+    )
 
 
 def test_no_marker_is_spelled_in_python():
     # Those with no bracket of their own are punctuation, or words such as "call:".
-    markers = {m for row in TABLE.rows.values() for m in markers_of(row) if re.search(r"[<\[].", m)}
+    markers = {
+        m for row in TABLE.dialects.values() for m in markers_of(row) if re.search(r"[<\[].", m)
+    }
     for path in (ROOT / "proxy").rglob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text()))
         texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
@@ -66,7 +71,7 @@ def test_no_marker_is_spelled_in_python():
 def test_the_docs_name_every_row_and_field():
     page = (ROOT / "docs/models.md").read_text()
     fields = list(FIELDS)
-    assert [name for name in [*TABLE.rows, *fields] if f"`{name}`" not in page] == []
+    assert [name for name in [*TABLE.dialects, *fields] if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import json
 from dataclasses import fields
 from types import SimpleNamespace
 
-from proxy.formats.rows import BODIES as BODY_TYPES
+from proxy.formats.fields import FORMATS
 
 
 def flat(row):
     """Every field of every format as an attribute, with the row's value or else its default."""
-    defaults = {f.name: f.default for body in BODY_TYPES.values() for f in fields(body)}
+    defaults = {f.name: f.default for body in FORMATS.values() for f in fields(body)}
     own = {f.name: getattr(part, f.name) for part in row.parts for f in fields(part)}
     return SimpleNamespace(**defaults | own)
 

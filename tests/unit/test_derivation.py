@@ -39,20 +39,24 @@ def spellings(draw):
 
 def check_calls_and_reasoning(form, reasoning, spell, shows_source):
     found = detect(template(CALLS[form], reasoning, spell=spell), shows_source=shows_source)
-    assert (found.row.name, found.is_derived, found.reads_calls) == ("derived", True, True)
+    assert (found.dialect.name, found.is_derived, found.reads_calls) == ("derived", True, True)
     assert not found.history_as_text
     only_calls = "{% set calls = messages[0].tool_calls %}" + CALLS[form] + "«bye»"
     calls = templates.ENGINE.from_string(templates.spelled(only_calls, spell))
     text = templates.render(calls, {"messages": [turn()]})
-    assert read(found.row, text) == (None, None, MADE)
-    assert read(found.row, "Sunny." + spell("bye")) == (None, "Sunny.", [])
+    assert read(found.dialect, text) == (None, None, MADE)
+    assert read(found.dialect, "Sunny." + spell("bye")) == (None, "Sunny.", [])
     if reasoning == "none":
         assert found.reasons is (False if shows_source else None)
     else:
         assert found.reasons
-        assert read(found.row, f"{spell('plan')}Hm.{spell('/plan')}{text}") == ("Hm.", None, MADE)
+        assert read(found.dialect, f"{spell('plan')}Hm.{spell('/plan')}{text}") == (
+            "Hm.",
+            None,
+            MADE,
+        )
         opens = reasoning in ("always open", "switched")
-        assert found.row.starts_in == ("think" if opens else "content")
+        assert found.dialect.starts_in == ("think" if opens else "content")
 
 
 @pytest.mark.parametrize("form", CALLS)
@@ -74,7 +78,7 @@ def test_any_markers_are_derived(form, reasoning, spell, shows_source):
 @settings(max_examples=15)
 @given(spellings().filter(lambda spell: "<|go|>" not in spell("on")))
 def test_headers_that_route_messages_are_derived(spell):
-    row = detect(templates.spelled(templates.CHANNELS, spell)).row
+    row = detect(templates.spelled(templates.CHANNELS, spell)).dialect
     text = "«on»plans«says»Hm.«over»«turn»assistant«on»work for=tools.clock«says»{}«run»"
     assert read(row, templates.spelled(text, spell)) == ("Hm.", None, [("clock", {})])
     assert read(row, templates.spelled("«on»reply«says»Sunny.", spell)) == (None, "Sunny.", [])
@@ -83,7 +87,7 @@ def test_headers_that_route_messages_are_derived(spell):
 @settings(max_examples=15, phases=[Phase.generate])
 @given(spellings().filter(lambda spell: "<|go|>" not in spell("on")))
 def test_messages_that_announce_their_calls_are_derived(spell):
-    row = detect(templates.spelled(templates.MESSAGES, spell), spell("bye")).row
+    row = detect(templates.spelled(templates.MESSAGES, spell), spell("bye")).dialect
     call = '«over»«turn»assistant for=clock«says»«call»{"name": "clock", "arguments": {}}«/call»'
     text = f" for=me«says»Hm.«over»«turn»assistant for=you«says»So.{call}{call}«bye»"
     assert read(row, templates.spelled(text, spell)) == ("Hm.", "So.", [("clock", {})] * 2)
@@ -93,20 +97,20 @@ def test_a_prompt_that_writes_the_first_opener():
     calls = each("=>{{ c.name }}\n{{ c.arguments|tojson }}")
     lead = "{% if m.content %}=>everyone\n{% endif %}"
     source = template(calls).replace('"assistant" %}', '"assistant" %}' + lead) + "=>"
-    row = detect(source).row
+    row = detect(source).dialect
     assert read(row, "clock\n{}=>clock\n{}<bye>") == (None, None, [("clock", {})] * 2)
     assert read(row, "everyone\nx => everyone\nelse") == (None, "x => everyone\nelse", [])
 
 
 def test_an_opener_that_only_the_instruction_shows():
     told = '{% raw %}Write functools[{"name": NAME, "arguments": {}}] to call.{% endraw %}'
-    assert detect(template(each(OBJECT, ","), instruction=told)).row.name == "phi4-mini"
-    assert detect(template(each(OBJECT, ","))).row.bare == "start"
+    assert detect(template(each(OBJECT, ","), instruction=told)).dialect.name == "phi4-mini"
+    assert detect(template(each(OBJECT, ","))).dialect.bare == "start"
 
 
 def test_a_template_that_refuses_two_calls_or_long_ids():
     fussy = '{% if calls[1] or calls[0].id|length != 9 %}{{ raise_exception("no") }}{% endif %}'
-    row = detect(template(fussy + CALLS["object"])).row
+    row = detect(template(fussy + CALLS["object"])).dialect
     assert (row.call_open, row.call_close, row.ids) == (("<call>",), ("</call>",), "nine")
 
 
@@ -124,7 +128,7 @@ def test_a_template_that_prints_the_id_in_place_of_the_name(name, result_header)
         "{{ m.content }}",
         f"{{% if m.role == 'tool' %}}{result_header}{{% endif %}}{{{{ m.content }}}}",
     )
-    row = detect(source).row
+    row = detect(source).dialect
     assert (row.name, row.ids, row.usual_prefix) == (name, "numbered", "functions.")
     text = templates.spelled("«all»«call»functions.clock:7«args»{}«/call»«/all»", spell)
     assert read(row, text) == (None, None, [("clock", {})])
@@ -132,7 +136,7 @@ def test_a_template_that_prints_the_id_in_place_of_the_name(name, result_header)
 
 def test_a_template_that_trims_values():
     calls = CALLS["keys and values"].replace("v if v is", "v|trim if v is")
-    assert fields_of(detect(template(calls)).row)["value_close"] == ["</value>"]
+    assert fields_of(detect(template(calls)).dialect)["value_close"] == ["</value>"]
 
 
 def test_a_row_that_misreads_nested_values_is_not_accepted():
@@ -142,7 +146,7 @@ def test_a_row_that_misreads_nested_values_is_not_accepted():
 
 def test_blank_space_that_a_template_leaks_does_not_count():
     source = template(CALLS["object"]).replace("<turn>assistant", "  <turn>assistant\n")
-    assert detect(source).row.call_open == ("<call>",)
+    assert detect(source).dialect.call_open == ("<call>",)
 
 
 def test_pages_of_instructions_after_the_question_change_nothing():
@@ -150,7 +154,7 @@ def test_pages_of_instructions_after_the_question_change_nothing():
     wordy = source.replace(
         "{{ m.content }}", "{{ m.content }}{{ ' Be <good>.' * 9999 * loop.first }}"
     )
-    assert detect(wordy).row == detect(source).row
+    assert detect(wordy).dialect == detect(source).dialect
 
 
 HERMES = each(f"<tool_call>\n{OBJECT}\n</tool_call>")
@@ -168,23 +172,23 @@ def test_a_built_in_row_that_fits_is_left_alone():
 
 def test_the_name_breaks_a_tie_and_no_more():
     source = template(HERMES, spell=chatml)
-    assert detect(source, named=TABLE.named("trinity")).row.name == "trinity"
-    assert detect(source, named=TABLE.named("glm")).row.name == "hermes"
+    assert detect(source, named=TABLE.named("trinity")).dialect.name == "trinity"
+    assert detect(source, named=TABLE.named("glm")).dialect.name == "hermes"
 
 
 def test_a_built_in_row_is_completed():
     found = detect(template(HERMES, "switched"))
-    assert (found.row.name, found.is_derived) == ("hermes", True)
-    assert read(found.row, "Hm.</plan>Sunny.<bye>", "think") == ("Hm.", "Sunny.", [])
+    assert (found.dialect.name, found.is_derived) == ("hermes", True)
+    assert read(found.dialect, "Hm.</plan>Sunny.<bye>", "think") == ("Hm.", "Sunny.", [])
 
 
 def test_a_built_in_row_does_not_pass_with_an_unknown_wrapper_left_over():
-    row = detect(template(f"«all»{HERMES}«/all»")).row
+    row = detect(template(f"«all»{HERMES}«/all»")).dialect
     assert (row.name, row.section_open) == ("derived", ("<all>",))
 
 
 def test_the_variant_that_the_template_writes_comes_first():
-    old_mistral = detect(template("[TOOL_CALLS][" + each(OBJECT, ", ") + "]")).row
+    old_mistral = detect(template("[TOOL_CALLS][" + each(OBJECT, ", ") + "]")).dialect
     assert (old_mistral.name, old_mistral.body[0]) == ("mistral", "json-object")
     assert old_mistral.call_list
     olmo = (
@@ -192,7 +196,7 @@ def test_the_variant_that_the_template_writes_comes_first():
         .replace("«all»[", "<function_calls>")
         .replace("]«/all»", "</function_calls>")
     )
-    row = detect(template(olmo)).row
+    row = detect(template(olmo)).dialect
     assert (row.name, row.call_open[0], row.call_list) == ("pythonic", "<function_calls>", False)
 
 
@@ -223,12 +227,12 @@ def test_the_format_is_found_from_an_instruction(instruction, reply):
     source = template(instruction="\n{% raw %}" + instruction + "{% endraw %}")
     found = detect(source)
     assert found.history_as_text and found.shows_results
-    assert read(found.row, reply + "<bye>") == (None, None, [("clock", {})])
-    (earlier,) = detection.calls_as_text([turn()], found.row)
-    assert read(found.row, earlier["content"]) == (None, None, MADE)
+    assert read(found.dialect, reply + "<bye>") == (None, None, [("clock", {})])
+    (earlier,) = detection.calls_as_text([turn()], found.dialect)
+    assert read(found.dialect, earlier["content"]) == (None, None, MADE)
 
 
-@pytest.mark.parametrize("name", [name for name, row in TABLE.rows.items() if not row.router])
+@pytest.mark.parametrize("name", [name for name, row in TABLE.dialects.items() if not row.router])
 def test_calls_that_are_written_as_text_read_back(name):
     (earlier,) = detection.calls_as_text([turn()], TABLE.named(name))
     assert read(TABLE.named(name), earlier["content"]) == (None, None, MADE)
@@ -248,23 +252,25 @@ def test_results_stay_visible_and_earlier_turns_stay_the_same():
 def test_the_last_resort_splits_off_reasoning_and_the_stop_token():
     found = detect(template(reasoning="empty when off"))
     assert not (found.reads_calls or found.history_as_text)
-    assert read(found.row, "<plan>Hm.</plan>Sunny.<bye>") == ("Hm.", "Sunny.", [])
+    assert read(found.dialect, "<plan>Hm.</plan>Sunny.<bye>") == ("Hm.", "Sunny.", [])
 
 
 def test_a_closer_that_only_the_source_shows():
     source = template().replace("m.content", "m.content.split('<done>')[-1]") + "<plan>"
-    assert read(detect(source).row, "Hm.<done>Sunny.", "think") == ("Hm.", "Sunny.", [])
+    assert read(detect(source).dialect, "Hm.<done>Sunny.", "think") == ("Hm.", "Sunny.", [])
 
 
 def test_a_closer_that_only_an_empty_block_in_the_source_shows():
     source = template() + "{{ '<|plan|>\\n\\n<|done|>' if own_switch else '<|plan|>' }}"
-    assert read(detect(source).row, "Hm.<|done|>Sunny.", "think") == ("Hm.", "Sunny.", [])
+    assert read(detect(source).dialect, "Hm.<|done|>Sunny.", "think") == ("Hm.", "Sunny.", [])
 
 
 def test_with_nothing_known_there_is_no_row():
     nothing = dict.fromkeys(detection.PROBES)
-    assert detection.detect(TABLE, nothing, "", "", None).row is None
-    assert detection.detect(TABLE, nothing, "", "", TABLE.named("glm")).row == TABLE.named("glm")
+    assert detection.detect(TABLE, nothing, "", "", None).dialect is None
+    assert detection.detect(TABLE, nothing, "", "", TABLE.named("glm")).dialect == TABLE.named(
+        "glm"
+    )
 
 
 def loaded(section):
@@ -284,11 +290,11 @@ def loaded(section):
 )
 def test_a_row_loads_back_from_its_toml(source):
     found = detect(source)
-    assert found.reads_calls and loaded(detection.as_toml(found.row)) == found.row
+    assert found.reads_calls and loaded(detection.as_toml(found.dialect)) == found.dialect
 
 
 def test_pages_of_text_are_no_marker():
     pages = "<Be good.>" * 999
     assert not detect(template(each(f"{pages}«call»{OBJECT}«/call»"))).reads_calls
     source = template(CALLS["object"], "in history").replace("</plan>", f"</plan>{pages}")
-    assert max(map(len, detect(source).row.markers)) <= 200
+    assert max(map(len, detect(source).dialect.markers)) <= 200

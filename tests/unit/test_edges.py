@@ -244,7 +244,7 @@ def test_json_mode(raw, content):
     check("hermes", raw, None, content, [], json_mode=True)
 
 
-@pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 @pytest.mark.parametrize("schema", [{"type": "string"}, {"type": ["string", "null"]}])
 def test_a_long_value_is_sent_as_it_is_written(row, schema):
     raw = write_call(row, "f", {"a": "word " * 50 + "LAST"})

@@ -15,7 +15,7 @@ from tests.support.formats import write_call
 from tests.support.gbnf_sampler import Sampler
 from tests.support.parse import TABLE
 
-each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+each_row = pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 TOOLS = {
     "read_file": {"properties": {"path": {"type": "string"}, "limit": {"type": "integer"}}},
     "fs.note": {"properties": {"tags": {"type": "array"}}, "additionalProperties": True},
@@ -57,9 +57,9 @@ def test_text_sampled_from_a_grammar_is_read_back_as_calls(row, reasoning):
 @each_row
 def test_a_row_is_made_again_from_its_fields(row):
     fields = json.loads(json.dumps(fields_of(row)))
-    assert fields_of(TABLE.row_from("copy", fields)) == fields
-    assert TABLE.row_from(row.name, fields) == row
-    assert "copy" not in TABLE.rows
+    assert fields_of(TABLE.dialect_from("copy", fields)) == fields
+    assert TABLE.dialect_from(row.name, fields) == row
+    assert "copy" not in TABLE.dialects
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_a_string_in_a_format_can_end(name):
     assert furthest_from_the_end(grammar, Random(name), 4) <= 50
 
 
-@pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 def test_a_reply_can_end(row):
     random = Random(row.name)
     tools = {"fetch": FETCH, "any": {"type": "object"}}

@@ -12,7 +12,7 @@ from proxy.parsing.result import assemble
 from tests.support.formats import write_call
 from tests.support.parse import TABLE, events_of, parse
 
-each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+each_row = pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 PROPERTIES = {"a": {"type": "string"}, "n": {"type": "integer"}}
 TOOLS = {"f": {"properties": PROPERTIES, "required": ["a"]}}
 HERMES = TABLE.named("hermes")

@@ -11,7 +11,7 @@ from proxy.parsing.result import regions_of
 from tests.support.formats import flat, markers_of, write_call
 from tests.support.parse import TABLE, canonical, cut_at, events_of, parse
 
-each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+each_row = pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 TOOLS = {"f": {"properties": {"a": {"type": "string"}, "n": {"type": "integer"}}}}
 SCRAPS = [*"\n `{}[]()\"':,=\\<f1é", "```", "\n```\n", "a", "Ω", '"name"', '"arguments"', "true"]
 TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
@@ -152,7 +152,7 @@ def test_a_cut_call_is_never_completed(row, finish, stream_arguments):
 
 
 @pytest.mark.parametrize(
-    "row", [r for r in TABLE.rows.values() if r.section_open], ids=lambda r: r.name
+    "row", [r for r in TABLE.dialects.values() if r.section_open], ids=lambda r: r.name
 )
 @pytest.mark.parametrize("finish", ["stop", "length", "error"])
 def test_a_broken_call_after_a_good_one_in_a_section_comes_back(row, finish):

@@ -16,7 +16,7 @@ from tests.support.gbnf_matcher import Matcher
 from tests.support.gbnf_sampler import Sampler
 from tests.support.parse import TABLE, parse
 
-each_row = pytest.mark.parametrize("row", TABLE.rows.values(), ids=lambda row: row.name)
+each_row = pytest.mark.parametrize("row", TABLE.dialects.values(), ids=lambda row: row.name)
 TICKET = {
     "type": "object",
     "properties": {

@@ -34,11 +34,11 @@ def rows(*names):
 
 
 def rows_with(body):
-    return rows(*(row.name for row in TABLE.rows.values() if row.body[0] == body))
+    return rows(*(row.name for row in TABLE.dialects.values() if row.body[0] == body))
 
 
 json_rows = rows("hermes", "kimi-k2", "deepseek-v3", "harmony", "llama3", "mistral", "cohere")
-each_row = rows(*TABLE.rows)
+each_row = rows(*TABLE.dialects)
 
 
 def read(row, raw, finish="stop", **options):

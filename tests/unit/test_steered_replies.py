@@ -13,7 +13,7 @@ from tests.support.gbnf_matcher import Matcher
 from tests.support.gbnf_sampler import Sampler
 from tests.support.parse import TABLE, parse
 
-DIALECTS = list(TABLE.rows.values())
+DIALECTS = list(TABLE.dialects.values())
 LAYOUTS = [
     *("hermes", "qwen-xml", "glm", "laguna", "gemma4", "harmony"),
     *("muse", "kimi-k3", "solar-open", "cohere", "apriel", "mistral"),

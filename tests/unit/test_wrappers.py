@@ -9,7 +9,7 @@ from tests.support.formats import write_call
 from tests.support.gbnf_matcher import Matcher
 from tests.support.parse import TABLE, parse
 
-DIALECTS = list(TABLE.rows.values())
+DIALECTS = list(TABLE.dialects.values())
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda each: each.name)
 TOOLS = {"look": {"properties": {"query": {"type": "string"}, "count": {"type": "integer"}}}}
 ARGUMENTS = {"query": "bus 12", "count": 2}

@@ -7,7 +7,7 @@ prints them, so there we can only notice that it is missing, and say so.
 from proxy.engines.generation import Summary
 from proxy.engines.link import Link
 from proxy.engines.openai import Finding
-from proxy.formats.rows import fields_of
+from proxy.formats.fields import fields_of
 from proxy.parsing.dialect import Dialect
 from proxy.warnings import warn_once
 from proxy.wire.errors import ApiError

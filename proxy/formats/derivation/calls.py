@@ -41,7 +41,7 @@ def find(turns: Turns, found: Json) -> Iterator[Json]:
 
 
 def _between(shape: Shape, two: str) -> str | None:
-    """The text between two bodies, or None if the template writes no second call."""
+    """The text between two calls, or None if the template writes no second call."""
     for first in shapes.find(two, two):
         if first.fields["body"] == shape.fields["body"]:
             return two[first.end : max(shapes.second_start(first, two), 0)].strip()

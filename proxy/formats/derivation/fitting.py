@@ -1,4 +1,4 @@
-"""Makes rows that suit a template: a built-in row adjusted to it, or a new one."""
+"""Makes dialects that suit a template: a built-in dialect adjusted to it, or a new one."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from proxy.formats.derivation import calls, headers, markers, readback, shapes
 from proxy.formats.derivation.readback import Fit
 from proxy.formats.derivation.turns import Turns
-from proxy.formats.rows import BadRow, build, fields_of, read_fields
+from proxy.formats.fields import BadDialect, build, fields_of, read_fields
 from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
 
@@ -22,94 +22,94 @@ _ABOUT_REASONING = ("think_", "starts_", "message_start")
 
 
 class Candidate(NamedTuple):
-    row: Dialect
+    dialect: Dialect
     fit: Fit
     is_derived: bool
 
 
-def built_in(rows: Iterable[Dialect], turns: Turns, found: Json) -> Iterator[Candidate]:
-    """The rows that read the template's calls exactly, once completed from `found`."""
+def built_in(dialects: Iterable[Dialect], turns: Turns, found: Json) -> Iterator[Candidate]:
+    """The dialects that read the template's calls exactly, once completed from `found`."""
     text = turns["one_call"]
-    for row in rows:
-        is_shown = any(opener in text for opener in row.call_open + row.loose_open)
-        if row.detect and (is_shown or row.bare != "never" or row.routes_by_header):
-            whole = completed(row, turns, found)
+    for dialect in dialects:
+        is_shown = any(opener in text for opener in dialect.call_open + dialect.loose_open)
+        if dialect.detect and (is_shown or dialect.bare != "never" or dialect.routes_by_header):
+            whole = completed(dialect, turns, found)
             if fit := readback.fit(whole, turns):
-                yield Candidate(whole, fit, whole != row)
+                yield Candidate(whole, fit, whole != dialect)
 
 
 def derived(turns: Turns, found: Json) -> Iterator[Candidate]:
-    """The new rows that read the template's calls exactly."""
+    """The new dialects that read the template's calls exactly."""
     guesses = [*headers.find(turns), *(found | fields for fields in calls.find(turns, found))]
     for fields in filter(markers.are_short, guesses):
-        row = _row(DERIVED, _without_blanks(fields))
-        if row and (fit := readback.fit(row, turns)):
-            yield Candidate(row, fit, True)
+        dialect = _dialect(DERIVED, _without_blanks(fields))
+        if dialect and (fit := readback.fit(dialect, turns)):
+            yield Candidate(dialect, fit, True)
 
 
-def completed(row: Dialect, turns: Turns, found: Json) -> Dialect:
-    """The row, with the template's markers for reasoning and content where it lacks them."""
-    if row.routes_by_header:
-        return row
+def completed(dialect: Dialect, turns: Turns, found: Json) -> Dialect:
+    """The dialect, with the template's markers for reasoning and content where it lacks them."""
+    if dialect.routes_by_header:
+        return dialect
     more: Json = {}
-    if not set(found.get("think_close", ())) <= set(row.think_close):
-        # The row's guesses at where a reply begins were about other markers.
+    if not set(found.get("think_close", ())) <= set(dialect.think_close):
+        # The dialect's guesses at where a reply begins were about other markers.
         more |= {"think_models": [], "content_models": [], "think_switches": []}
         more |= {key: found[key] for key in found if key.startswith(_ABOUT_REASONING)}
-    elif found.get("starts_in") == "think" and row.region_after(turns["prompt"]) != "think":
-        more["think_open"] = [*found["think_open"], *row.think_open]
-    if "content_open" in found and not readback.reads_answers(_changed(row, more), turns):
+    elif found.get("starts_in") == "think" and dialect.region_after(turns["prompt"]) != "think":
+        more["think_open"] = [*found["think_open"], *dialect.think_open]
+    if "content_open" in found and not readback.reads_answers(_changed(dialect, more), turns):
         more |= {key: found[key] for key in ("content_open", "content_close")}
-    return _changed(row, more)
+    return _changed(dialect, more)
 
 
-def with_stops(row: Dialect, turns: Turns, found: Json) -> Dialect:
-    """The row, with the tokens that end the template's turns."""
-    if row.routes_by_header:  # there, the marker after an answer only ends one message
+def with_stops(dialect: Dialect, turns: Turns, found: Json) -> Dialect:
+    """The dialect, with the tokens that end the template's turns."""
+    if dialect.routes_by_header:  # there, the marker after an answer only ends one message
         stops = [turns.eos_token]
     else:
-        stops = [*found["stops"], readback.stop_after_calls(row, turns)]
-    known = ("", *row.stops, *row.content_close, *row.dropped)
+        stops = [*found["stops"], readback.stop_after_calls(dialect, turns)]
+    known = ("", *dialect.stops, *dialect.content_close, *dialect.dropped)
     more = [stop for stop in dict.fromkeys(stops) if stop not in known]
-    return _changed(row, {"stops": [*row.stops, *more]})
+    return _changed(dialect, {"stops": [*dialect.stops, *more]})
 
 
-def in_template_order(row: Dialect, turns: Turns) -> Dialect:
-    """The row, with the variants that the template writes first, as a grammar forces those."""
+def in_template_order(dialect: Dialect, turns: Turns) -> Dialect:
+    """The dialect, with the variants that the template writes first, as a grammar forces those."""
     call = turns.reply("one_call").text
     written = "".join(turns[probe] for probe in ("reasoned_call", "one_call", "answer", "prompt"))
 
     def is_unseen(spelling: str) -> tuple[bool, bool]:
         return spelling.strip() not in written, spelling.strip() not in written + turns.source
 
-    fields = fields_of(row)
+    fields = fields_of(dialect)
     more: Json = {key: sorted(fields[key], key=is_unseen) for key in _FORCED if key in fields}
     shape = next(
-        (item for item in shapes.find(call, "") if item.fields["body"][0] in row.body), None
+        (item for item in shapes.find(call, "") if item.fields["body"][0] in dialect.body), None
     )
-    if shape and not row.routes_by_header:
-        more["body"] = sorted(row.body, key=lambda body: body not in shape.fields["body"])
+    if shape and not dialect.routes_by_header:
+        more["body"] = sorted(dialect.body, key=lambda body: body not in shape.fields["body"])
         more["call_list"] = call[: shape.start].rstrip().endswith("[")
         for key in ("name_keys", "args_keys"):
             own = shape.fields.get(key, [])[:1]
             if own and (keys := fields.get(key, shape.fields[key])):
                 more[key] = list(dict.fromkeys([*own, *keys]))
-    return _changed(row, more)
+    return _changed(dialect, more)
 
 
 def without_calls(found: Json) -> Dialect:
-    """The row that only splits off reasoning and drops the stop token."""
+    """The dialect that only splits off reasoning and drops the stop token."""
     return Dialect(DERIVED, **read_fields(DERIVED, _without_blanks(found)))
 
 
-def _changed(row: Dialect, fields: Json) -> Dialect:
-    return (_row(row.name, fields_of(row) | fields) or row) if fields else row
+def _changed(dialect: Dialect, fields: Json) -> Dialect:
+    return (_dialect(dialect.name, fields_of(dialect) | fields) or dialect) if fields else dialect
 
 
-def _row(name: str, fields: Json) -> Dialect | None:
+def _dialect(name: str, fields: Json) -> Dialect | None:
     try:
         return build(name, read_fields(name, fields))
-    except BadRow:
+    except BadDialect:
         return None
 
 

@@ -46,8 +46,8 @@ def _json_examples(text: str) -> Iterator[str]:
             continue  # a tool's definition
         before, after = _around(text, found.start(), found.start())
         after = after[shapes.closing(after, 0) :]
-        body = json.dumps({found["name"]: PLAIN.name, found["arguments"]: PLAIN.arguments})
-        yield _wrapped(before, body, after)
+        call = json.dumps({found["name"]: PLAIN.name, found["arguments"]: PLAIN.arguments})
+        yield _wrapped(before, call, after)
 
 
 def _named_examples(text: str) -> Iterator[str]:
@@ -82,19 +82,19 @@ def _tagged(after: str, key: re.Match[str], value: re.Match[str], opener: str) -
 def _examples_in_words(text: str) -> Iterator[str]:
     for found in _JSON_IN_WORDS.finditer(text):
         opener = markers.last(_around(text, *found.span())[0])
-        body = json.dumps({"name": PLAIN.name, "arguments": PLAIN.arguments})
+        call = json.dumps({"name": PLAIN.name, "arguments": PLAIN.arguments})
         if markers.is_token(opener):
-            yield opener + (body if found[1].lower() == "object" else f"[{body}]")
+            yield opener + (call if found[1].lower() == "object" else f"[{call}]")
 
 
-def _wrapped(before: str, body: str, after: str) -> str:
+def _wrapped(before: str, call: str, after: str) -> str:
     before = before.rstrip()
     if before.endswith("["):
-        before, body, after = before[:-1], f"[{body}]", after.partition("]")[2]
+        before, call, after = before[:-1], f"[{call}]", after.partition("]")[2]
     opener = markers.last(before)
     if not (markers.is_token(opener) or opener.startswith("`")):
-        return body
-    return f"{opener}\n{body}\n{_closers(after, opener)}"
+        return call
+    return f"{opener}\n{call}\n{_closers(after, opener)}"
 
 
 def _opener_of_name(before: str) -> str:

@@ -1,6 +1,6 @@
-"""Finds the rows that can make out a rendered call at all, even with repairs or markup left over.
+"""Finds the dialects that can make out a rendered call at all, even with repairs or leftovers.
 
-This is for templates that no row reads exactly, such as one that encodes the arguments twice.
+This is for templates that no dialect reads exactly, such as one that encodes the arguments twice.
 """
 
 from collections.abc import Iterable
@@ -21,34 +21,36 @@ class _Fit(NamedTuple):
     markup_read: int
 
 
-def rows_that_fit(rows: Iterable[Dialect], prompt: str, template: str) -> list[Dialect]:
-    """The rows that read the rendered call best; first those whose stop token the template has."""
+def dialects_that_fit(dialects: Iterable[Dialect], prompt: str, template: str) -> list[Dialect]:
+    """Those that read the rendered call best, first any whose stop token the template has."""
     turn = prompt.rpartition(probes.ASKED)[2]
-    fits = {row: fit for row in rows if row.detect and (fit := _fit(row, turn))}
+    fits = {dialect: fit for dialect in dialects if dialect.detect and (fit := _fit(dialect, turn))}
     best_fit = max(fits.values(), default=None)
-    best = [row for row in fits if fits[row] == best_fit]
-    return sorted(best, key=lambda row: not any(stop in prompt + template for stop in row.stops))
+    best = [dialect for dialect in fits if fits[dialect] == best_fit]
+    return sorted(
+        best, key=lambda dialect: not any(stop in prompt + template for stop in dialect.stops)
+    )
 
 
-def _fit(row: Dialect, turn: str) -> _Fit | None:
-    fit = _read(row, turn, bare=False)
-    if fit or row.bare == "never":
+def _fit(dialect: Dialect, turn: str) -> _Fit | None:
+    fit = _read(dialect, turn, bare=False)
+    if fit or dialect.bare == "never":
         return fit
     # A bare call counts only at a reply's start, which is somewhere after the turn's header.
     starts = [at for at in (turn.find("{"), turn.find("[")) if at >= 0]
-    return _read(row, turn[min(starts, default=0) :], bare=True)
+    return _read(dialect, turn[min(starts, default=0) :], bare=True)
 
 
-def _read(row: Dialect, text: str, bare: bool) -> _Fit | None:
-    parser = Parser(row, Options(tools=probes.PARAMETERS))
+def _read(dialect: Dialect, text: str, bare: bool) -> _Fit | None:
+    parser = Parser(dialect, Options(tools=probes.PARAMETERS))
     events = parser.feed(text) + parser.finish("stop")
     result = assemble(events)
     if len(result.calls) != 1 or result.calls[0].name != probes.PLAIN.name:
         return None
     arguments = load_object(result.calls[0].arguments) or {}
     (span,) = (event for event in events if isinstance(event, CallEnd))
-    # Otherwise any JSON inside a wrapper that no row knows would pass for a bare call.
-    if bare and not text[span.end :].lstrip().startswith(row.stops):
+    # Otherwise any JSON inside a wrapper that no dialect knows would pass for a bare call.
+    if bare and not text[span.end :].lstrip().startswith(dialect.stops):
         return None
     if str(arguments.get(probes.SECOND_KEY)).strip() != probes.WORD:
         return None

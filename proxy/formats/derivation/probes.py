@@ -23,7 +23,8 @@ RESULT = "It says yes."
 ASKED_AGAIN = "And what now?"
 
 # Keys are in alphabetical order, as some templates sort them.
-# The edges of the first value tell a row that frames values with newlines from one that does not.
+# The edges of the first value tell a dialect that frames values with newlines from one that does
+# not.
 FIRST_KEY, EDGE, SECOND_KEY, WORD = "qlines", "edge", "qword", "sieve"
 NUMBER_KEY, NUMBER, FIRST_ITEM, LEAF = "qcount", 7391, "ash", "oak"
 PLAIN = Call("probe0001", "callid001", {FIRST_KEY: f"\n{EDGE}\n", SECOND_KEY: WORD})

@@ -1,4 +1,4 @@
-"""Judges a row by running the real parser on the turns that the template wrote."""
+"""Judges a dialect by running the real parser on the turns that the template wrote."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from proxy.parsing.result import assemble
 
 
 class Fit(NamedTuple):
-    """How well a row reads turns that it reads exactly. Greater is better."""
+    """How well a dialect reads turns that it reads exactly. Greater is better."""
 
     needs_no_repair: bool
     reads_empty_call: bool
@@ -26,43 +26,47 @@ class _Reading(NamedTuple):
     rest: str  # what follows the last call
 
 
-def fit(row: Dialect, turns: Turns) -> Fit | None:
+def fit(dialect: Dialect, turns: Turns) -> Fit | None:
     """None unless every call and thought comes back as it went in, with no markup left over."""
     replies = turns.replies_with_calls()
     empty = replies.pop("empty_call", None)
     readings = []
     for reply in replies.values():
-        if not (reading := _read_calls(row, reply, turns)):
+        if not (reading := _read_calls(dialect, reply, turns)):
             return None
         readings.append(reading)
     if not readings:
         return None
     return Fit(
         all(reading.needs_no_repair for reading in readings),
-        not empty or bool(_read_calls(row, empty, turns)),
+        not empty or bool(_read_calls(dialect, empty, turns)),
         readings[0].markup_read,
     )
 
 
-def stop_after_calls(row: Dialect, turns: Turns) -> str:
+def stop_after_calls(dialect: Dialect, turns: Turns) -> str:
     """The token with which the template ends a turn of calls, or ""."""
-    reading = _read_calls(row, turns.reply("one_call"), turns)
-    rest = markers.without_leading(reading.rest, list(row.content_close)) if reading else ""
-    return "" if rest.startswith(row.stops + row.dropped) else regions.stop_in(markers.first(rest))
+    reading = _read_calls(dialect, turns.reply("one_call"), turns)
+    rest = markers.without_leading(reading.rest, list(dialect.content_close)) if reading else ""
+    return (
+        ""
+        if rest.startswith(dialect.stops + dialect.dropped)
+        else regions.stop_in(markers.first(rest))
+    )
 
 
-def reads_answers(row: Dialect, turns: Turns) -> bool:
+def reads_answers(dialect: Dialect, turns: Turns) -> bool:
     for probe in ("answer", "reasoned_answer"):
         reply = turns.reply(probe)
         before, answer, _ = reply.text.partition(probes.ANSWER)
-        result = assemble(_events(row, reply._replace(text=before + answer)))
+        result = assemble(_events(dialect, reply._replace(text=before + answer)))
         if answer and (result.reasoning, result.content) != (_thought_in(reply), answer):
             return False
     return True
 
 
-def _read_calls(row: Dialect, reply: Reply, turns: Turns) -> _Reading | None:
-    events = _events(row, reply)
+def _read_calls(dialect: Dialect, reply: Reply, turns: Turns) -> _Reading | None:
+    events = _events(dialect, reply)
     ends = [event for event in events if isinstance(event, CallEnd)]
     if not ends:
         return None
@@ -82,16 +86,16 @@ def _read_calls(row: Dialect, reply: Reply, turns: Turns) -> _Reading | None:
         has_values = _as_written(call.arguments, reply, turns).items() <= arguments.items()
         if not has_values or arguments.keys() != call.arguments.keys():
             return None
-    rest = markers.without_leading(reply.text[end:], list(row.section_close))
+    rest = markers.without_leading(reply.text[end:], list(dialect.section_close))
     needs_no_repair = all(note.kind != "repair" for note in result.notes)
     return _Reading(needs_no_repair, len(reply.text) - len(rest) - ends[0].start, rest)
 
 
-def _events(row: Dialect, reply: Reply) -> list[Event]:
+def _events(dialect: Dialect, reply: Reply) -> list[Event]:
     # A prompt may open reasoning that the history leaves out, closer and all.
-    is_closed = any(closer in reply.text for closer in row.think_close)
-    start = row.region_after(reply.prompt) if is_closed else "content"
-    parser = Parser(row, Options(starts_in=start, tools=probes.PARAMETERS))
+    is_closed = any(closer in reply.text for closer in dialect.think_close)
+    start = dialect.region_after(reply.prompt) if is_closed else "content"
+    parser = Parser(dialect, Options(starts_in=start, tools=probes.PARAMETERS))
     return parser.feed(reply.text) + parser.finish("stop")
 
 
@@ -100,7 +104,7 @@ def _thought_in(reply: Reply) -> str | None:
 
 
 def _as_written(arguments: Json, reply: Reply, turns: Turns) -> Json:
-    """No row can read what the template has lost: the edges of a value, or all nested ones."""
+    """No dialect can read what the template has lost: the edges of a value, or all nested ones."""
     if probes.NUMBER_KEY in arguments and probes.LEAF not in reply.text:
         return {probes.NUMBER_KEY: probes.NUMBER}
     text = turns["one_call"]

@@ -20,14 +20,14 @@ _KEEPS_THE_END = re.compile(r"""split\(\s*["']([^"'\n]{3,60})["']\s*\)\s*(?:\[-1
 _MOST_ENDING_MARKERS = 3
 
 
-def find(turns: Turns, known_rows: Iterable[Dialect]) -> Json:
+def find(turns: Turns, known_dialects: Iterable[Dialect]) -> Json:
     if (fields := messages.find(turns)) and markers.are_short(fields):
         return fields | {"stops": _stops(turns, fields["content_close"])}
     known = [
         (opener, closer)
-        for row in known_rows
-        if not (row.routes_by_header or row.message_start)  # their closers end any message
-        for opener, closer in zip(row.think_open, row.think_close, strict=False)
+        for dialect in known_dialects
+        if not (dialect.routes_by_header or dialect.message_start)  # their closers end any message
+        for opener, closer in zip(dialect.think_open, dialect.think_close, strict=False)
     ]
     fields = {}
     if pair := next(filter(_could_be_markers, _reasoning_pairs(turns, known)), None):

@@ -1,4 +1,4 @@
-"""Tells which body a rendered call has, where that body stands, and what its fields are.
+"""Tells which format a rendered call has, where its inside stands, and what its fields are.
 
 Each finder looks at the turn that holds the plain call. Its name, keys and values are known, so the
 fields are the text between them.
@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
 
 def find(text: str, nested_text: str) -> Iterator[Shape]:
-    """The bodies that the call in `text` may have. `nested_text` holds the nested call."""
+    """The formats that the call in `text` may have. `nested_text` holds the nested call."""
     if PLAIN.name in text and FIRST_KEY in text:
         finders: list[Callable[[str], Shape | None]] = [_json_object, _name_json, _literal]
         shapes = [finder(text) for finder in finders]
@@ -164,7 +164,7 @@ def _tagged(text: str, nested_text: str) -> Shape | None:
 
 
 def second_start(shape: Shape, text: str) -> int:
-    """Where the second call's body begins in the turn with two calls."""
+    """Where the second call's inside begins in the turn with two calls."""
     name_at = text.rfind(NESTED.name, 0, text.find(NUMBER_KEY))
     if "id_close" in shape.fields:
         return text.rfind(NESTED.id, 0, name_at)

@@ -1,4 +1,4 @@
-"""Writes calls as a row's model would, for templates that leave them out of the history.
+"""Writes calls as a dialect's model would, for templates that leave them out of the history.
 
 Without this, such a model sees results for calls that it never made. Each message is rewritten from
 itself alone, so earlier turns stay the same and the engine's prompt cache holds.
@@ -7,12 +7,12 @@ itself alone, so earlier turns stay the same and the engine's prompt cache holds
 import json
 from typing import Any
 
-from proxy.formats.rows import fields_of
+from proxy.formats.fields import fields_of
 from proxy.jsonio import Json, as_object, load_object, objects_in, without
 from proxy.parsing.dialect import Dialect
 
 
-def calls_as_text(messages: list[Json], row: Dialect, keep_results: bool = False) -> list[Json]:
+def calls_as_text(messages: list[Json], dialect: Dialect, keep_results: bool = False) -> list[Json]:
     """Results become the user's words, unless `keep_results` says that the template shows them."""
     turns: list[list[Json]] = []
     after_result = False
@@ -22,7 +22,7 @@ def calls_as_text(messages: list[Json], row: Dialect, keep_results: bool = False
             continue
         is_result = message.get("role") == "tool" and not keep_results
         if calls := objects_in(message.get("tool_calls")):
-            content = _joined(message.get("content"), write_calls(row, calls))
+            content = _joined(message.get("content"), write_calls(dialect, calls))
             message = without(message, "tool_calls") | {"content": content}
         elif is_result:
             message = {"role": "user", "content": message.get("content") or ""}
@@ -41,38 +41,42 @@ def calls_as_text(messages: list[Json], row: Dialect, keep_results: bool = False
     ]
 
 
-def write_calls(row: Dialect, calls: list[Json]) -> str:
-    bodies = [_body(row, as_object(call.get("function")), at) for at, call in enumerate(calls)]
-    if row.call_list:
+def write_calls(dialect: Dialect, calls: list[Json]) -> str:
+    bodies = [_body(dialect, as_object(call.get("function")), at) for at, call in enumerate(calls)]
+    if dialect.call_list:
         bodies = [f"[{', '.join(bodies)}]"]
-    opener = "" if row.bare != "never" and not row.call_close else _first(row.call_open)
-    opener = opener or _first(row.loose_open)
+    opener = "" if dialect.bare != "never" and not dialect.call_close else _first(dialect.call_open)
+    opener = opener or _first(dialect.loose_open)
     # Models put a lone JSON object on a line of its own.
-    is_on_own_line = row.body[0] == "json-object" and row.call_close and not row.call_list
+    is_on_own_line = (
+        dialect.body[0] == "json-object" and dialect.call_close and not dialect.call_list
+    )
     gap = "\n" if is_on_own_line else ""
-    texts = [gap.join([opener, body, _first(row.call_close)]) for body in bodies]
-    if not row.section_open:
+    texts = [gap.join([opener, body, _first(dialect.call_close)]) for body in bodies]
+    if not dialect.section_open:
         return "\n".join(texts)
-    groups = texts if row.section_holds_one_call else ["\n".join(texts)]
-    return "\n".join(f"{row.section_open[0]}\n{text}\n{row.section_close[0]}" for text in groups)
+    groups = texts if dialect.section_holds_one_call else ["\n".join(texts)]
+    return "\n".join(
+        f"{dialect.section_open[0]}\n{text}\n{dialect.section_close[0]}" for text in groups
+    )
 
 
-def _body(row: Dialect, function: Json, position: int) -> str:
+def _body(dialect: Dialect, function: Json, position: int) -> str:
     name, given = str(function.get("name")), function.get("arguments")
     arguments = as_object(load_object(given) if isinstance(given, str) else given)
-    fields = fields_of(row)
-    if row.body[0] == "json-object":
+    fields = fields_of(dialect)
+    if dialect.body[0] == "json-object":
         return _json_object(fields, name, arguments)
-    if row.body[0] == "elements":
+    if dialect.body[0] == "elements":
         quote = '"' if fields.get("quoted_names") else ""
         return f"{quote}{name}{quote}{_marker(fields, 'name_close')}{_elements(fields, arguments)}"
     if id_close := _marker(fields, "id_close"):
         name = f"call{position}{id_close}{name}"
-    name = row.usual_prefix + name + (f":{position}" if row.ids == "numbered" else "")
-    if row.body[0] == "literal":
+    name = dialect.usual_prefix + name + (f":{position}" if dialect.ids == "numbered" else "")
+    if dialect.body[0] == "literal":
         opener, closer = fields.get("brackets", "()")
         return f"{name}{opener}{_pairs(fields, arguments, '=' if opener == '(' else ':')}{closer}"
-    if row.body[0] == "tagged":
+    if dialect.body[0] == "tagged":
         return _tagged(fields, name, arguments)
     head = name + _marker(fields, "name_close") + (_marker(fields, "args_open") or "\n")
     return head + _json(arguments) + _marker(fields, "args_close")

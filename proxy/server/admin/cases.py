@@ -98,4 +98,4 @@ def request_of(options: Options, with_schemas: bool) -> bytes:
 
 @cache
 def _built_in_rows() -> dict[str, Dialect]:
-    return Table().rows
+    return Table().dialects

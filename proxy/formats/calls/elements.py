@@ -15,7 +15,7 @@ from functools import partial
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
-from proxy.formats.body import Body, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool
 from proxy.parsing import conversion, strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading, any_of
@@ -43,7 +43,7 @@ _ANY_NAME = r"""[^<>\n"'=/]{1,64}"""
 
 
 @dataclass(frozen=True)
-class Elements(Body):
+class Elements(BaseFormat):
     name = "elements"
     needs = ("call_close", "name_close", "tag_prefix")
     ends_with_bracket = False
@@ -69,14 +69,14 @@ class Elements(Body):
             yield from _Reader(self, attempt).arguments()
         attempt.end_call()
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         rules = _Rules(self, grammar)
         after_name = f"{any_text(self.name_close)} ws"
         return any_tool(
             grammar, tools, self._written, lambda each: f"{after_name} {rules.arguments(each)}"
         )
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         return [self._written(name) + self.name_close[0] + BLANK + self.tag_prefix[0][0]]
 
     def _written(self, name: str) -> str:
@@ -86,7 +86,7 @@ class Elements(Body):
 class _Tag(NamedTuple):
     name: str
     closes: bool
-    is_marker: bool  # it is spelt like one of the row's markers around a call
+    is_marker: bool  # it is spelt like one of the dialect's markers around a call
     start: int
 
 

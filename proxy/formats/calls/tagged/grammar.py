@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from proxy.formats.raw_text import raw_text
-from proxy.formats.tagged_keys import tags_of
+from proxy.formats.calls.tagged.keys import tags_of
+from proxy.formats.calls.tagged.raw_text import raw_text
 from proxy.parsing.dialect import Dialect
 from proxy.schema.compiler.grammar import SchemaGrammar
 from proxy.schema.compiler.objects import Layout
@@ -21,7 +21,7 @@ from proxy.schema.gbnf import Grammar, any_text, either, text
 from proxy.schema.kinds import ALL_KINDS
 
 if TYPE_CHECKING:
-    from proxy.formats.bodies.tagged import Tagged
+    from proxy.formats.calls.tagged import Tagged
 
 # Templates print a value with Python's `str`, so models have learnt True and ['a'] too.
 _QUOTES = (JsonQuoting(), JsonQuoting("'", "'"))
@@ -57,13 +57,13 @@ def with_entities(name: str) -> str:
 
 
 class PairsGrammar:
-    def __init__(self, fields: "Tagged", grammar: SchemaGrammar, row: Dialect) -> None:
+    def __init__(self, fields: "Tagged", grammar: SchemaGrammar, dialect: Dialect) -> None:
         self._fields = fields
         self._grammar = grammar
         self._compiler = grammar.compiler(_SYNTAX)
-        tags = fields.key_open + row.call_close + row.section_close
-        tags += row.call_open + row.section_open
-        stems = tags_of(fields, row).stems
+        tags = fields.key_open + dialect.call_close + dialect.section_close
+        tags += dialect.call_open + dialect.section_open
+        stems = tags_of(fields, dialect).stems
         self._free = raw_text(grammar, fields.value_close, stems, tags, fields.value_newline)
         self._verbatim: list[_RawString] = []
         for opener, closer, tag in product(

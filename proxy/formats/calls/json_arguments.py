@@ -1,11 +1,11 @@
 """Arguments that are one JSON object after the tool's name, perhaps between markers.
 
-Several bodies share these two fields and their reader.
+Several formats share these two fields and their reader.
 """
 
 from dataclasses import dataclass
 
-from proxy.formats.body import Body
+from proxy.formats.calls.base import BaseFormat
 from proxy.parsing import strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
@@ -14,7 +14,7 @@ from proxy.parsing.values import Malformed
 
 
 @dataclass(frozen=True)
-class JsonArguments(Body):
+class JsonArguments(BaseFormat):
     args_open: Spellings = ()  # <args> in read_file<args>{"path": "a.py"}</args>
     args_close: Spellings = ()  # </args>
 

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.body import Body, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
@@ -30,7 +30,7 @@ _ID = r'"\"" [a-zA-Z0-9_\u002d]{1,32} "\""'
 
 
 @dataclass(frozen=True)
-class JsonObject(Body):
+class JsonObject(BaseFormat):
     name = "json-object"
     needs = ("name_keys", "args_keys")
     first_character = "{"
@@ -45,7 +45,7 @@ class JsonObject(Body):
     def read(self, attempt: Attempt) -> Reading[None]:
         return _CallObject(self, attempt, nesting=0).read()
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         compiler = grammar.compiler()
         blank, comma = compiler.blank, f"{compiler.blank} {compiler.comma}"
 
@@ -64,7 +64,7 @@ class JsonObject(Body):
         members = f"(({first}) {comma})? {key(*self.name_keys)} {call} ({comma} {key('id')} {_ID})?"
         return f'"{{" {blank} {members} {blank} "}}"'
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         if self.name_is_key:
             return [BLANK.join(["{", _quoted(name), ":"])]
         return [

@@ -3,7 +3,7 @@
     read_file<key>path</key><value>a.py</value>
     "read_file"><arg name="path" type="text">a.py</arg>
 
-A raw value has no quotes and no escapes, so finding its end takes care. tagged_pairs.py does that.
+A raw value has no quotes and no escapes, so finding its end takes care. pairs.py does that.
 """
 
 import re
@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.formats.body import any_tool
-from proxy.formats.json_arguments import JsonArguments
-from proxy.formats.tagged_grammar import PairsGrammar, with_entities
-from proxy.formats.tagged_pairs import Pairs
+from proxy.formats.calls.base import any_tool
+from proxy.formats.calls.json_arguments import JsonArguments
+from proxy.formats.calls.tagged.grammar import PairsGrammar, with_entities
+from proxy.formats.calls.tagged.pairs import Pairs
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
@@ -104,11 +104,11 @@ class Tagged(JsonArguments):
             name = name.replace("&quot;", '"').replace("&amp;", "&")
         return name, attributes
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         # A model that writes types numbers its calls too.
         number = '(" " [a-z]{1,12} "=\\"" [0-9]{1,4} "\\"")?' if self.type_attribute else ""
         between = grammar.define(f"{number} {any_text(self.name_close)} ws")
-        pairs = PairsGrammar(self, grammar, row)
+        pairs = PairsGrammar(self, grammar, dialect)
 
         def arguments(parameters: Any) -> str:
             options = [pairs.rule(parameters)]
@@ -121,9 +121,9 @@ class Tagged(JsonArguments):
 
         return any_tool(grammar, tools, self._written, arguments)
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         tag = self._written(name) + "".join(self.name_close[:1])
-        return [tag + BLANK + marker[0] for marker in self.key_open + row.call_close]
+        return [tag + BLANK + marker[0] for marker in self.key_open + dialect.call_close]
 
     def _written(self, name: str) -> str:
         name = with_entities(name) if self.attribute_entities else name

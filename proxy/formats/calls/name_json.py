@@ -8,8 +8,8 @@ Some models write the call's id too: before the name, as a number after it, or b
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.body import any_tool
-from proxy.formats.json_arguments import JsonArguments
+from proxy.formats.calls.base import any_tool
+from proxy.formats.calls.json_arguments import JsonArguments
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
@@ -49,18 +49,18 @@ class NameJson(JsonArguments):
             buffer.seek(start)
             attempt.repair("the call's id is missing")
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         if self.id_close:
             return [NAME + self.id_close[0]]  # an id comes first, and may be any word
-        if row.ids == "numbered":
+        if dialect.ids == "numbered":
             ends: Iterable[str] = ":"
         else:
             opener = BLANK + (self.args_open[0] if self.args_open else "{")
             ends = self.name_close[:1] or (opener, *self.name_tail)
-        return [row.usual_prefix + name + end for end in ends]
+        return [dialect.usual_prefix + name + end for end in ends]
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
-        tail = '":" [0-9]{1,6} ' if row.ids == "numbered" else ""
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
+        tail = '":" [0-9]{1,6} ' if dialect.ids == "numbered" else ""
         tail += any_text(self.name_close)
         if self.name_tail:
             tail += f" ({any_text(self.name_tail)} {_ID})?"
@@ -69,4 +69,4 @@ class NameJson(JsonArguments):
         call = any_tool(grammar, tools, str, lambda each: f"{between} {compiler.call_object(each)}")
         closer = f" ws {any_text(self.args_close)}" if self.args_close else ""
         lead = f"{_ID} {text(self.id_close[0])} " if self.id_close else ""
-        return f"{lead}{text(row.usual_prefix)} {call}{closer}"
+        return f"{lead}{text(dialect.usual_prefix)} {call}{closer}"

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from proxy.formats.body import Body, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
@@ -27,7 +27,7 @@ _CLOSERS = {"(": ")", "{": "}"}
 
 
 @dataclass(frozen=True)
-class LiteralCall(Body):
+class LiteralCall(BaseFormat):
     name = "literal"
     takes_lists = True
 
@@ -36,8 +36,9 @@ class LiteralCall(Body):
 
     def read(self, attempt: Attempt) -> Reading[None]:
         buffer = attempt.buffer
-        # Where it is not the row's own form, function syntax may be code that the model shows.
-        attempt.ambiguous |= attempt.row.formats[0] is not self
+        # Where it is not the dialect's own format, function syntax may be code that the model
+        # shows.
+        attempt.ambiguous |= attempt.dialect.formats[0] is not self
         yield from attempt.read_name()
         yield from buffer.space()
         opener = yield from buffer.peek()
@@ -56,7 +57,7 @@ class LiteralCall(Body):
         attempt.end_call()
 
     def _read_arguments(self, attempt: Attempt, closer: str) -> Reading[None]:
-        ends = attempt.markers.opener_spellings + attempt.row.call_close
+        ends = attempt.markers.opener_spellings + attempt.dialect.call_close
         reader = LiteralReader(attempt.buffer, attempt.write, attempt.repair, self.raw_quote, ends)
         return attempt.read_members(reader, closer)
 
@@ -67,7 +68,7 @@ class LiteralCall(Body):
         buffer.seek(start)
         return found
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         syntax = raw(self.raw_quote[0]) if self.raw_quote else PYTHON
         compiler = grammar.compiler(syntax)
         blank, assign = compiler.blank, text("=" if self.brackets == "()" else ":")
@@ -82,7 +83,7 @@ class LiteralCall(Body):
         call = any_tool(
             grammar, tools, str, lambda each: f"{opener} {blank} {compiler.arguments(each, layout)}"
         )
-        return f"{text(row.usual_prefix)} {call} {closer}"
+        return f"{text(dialect.usual_prefix)} {call} {closer}"
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
-        return [row.usual_prefix + name + self.brackets[0]]
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
+        return [dialect.usual_prefix + name + self.brackets[0]]

@@ -3,8 +3,8 @@
     <on>notes<says>Look first.<over><from>assistant<on>work to=tools.read_file<says>{"path": "a.py"}
 
 The header names a channel, a recipient, or both in either order. A message with a recipient is a
-call, and its body is the arguments. Any other is reasoning or content, as its channel says. A row
-has this format as soon as it gives `header_close`, and its `content_close` ends a message.
+call, and its body is the arguments. Any other is reasoning or content, as its channel says. A
+dialect has this format as soon as it gives `header_close`, and its `content_close` ends a message.
 """
 
 import re
@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxy.formats.beginnings import BLANKS, RARE_BLANKS
-from proxy.formats.body import any_tool
-from proxy.formats.json_arguments import JsonArguments
+from proxy.formats.calls.base import any_tool
+from proxy.formats.calls.json_arguments import JsonArguments
 from proxy.parsing.buffer import Buffer, Markers, Reading, any_of
 from proxy.parsing.dialect import Dialect, Region, Spellings
 from proxy.parsing.format import Header, ReplyLayout, Start
@@ -54,17 +54,17 @@ class Harmony(JsonArguments):
     def header(self, channel: str) -> str:
         return self.channel_open[0] + channel + self.header_close[0]
 
-    def reasoning_tags(self, row: Dialect) -> tuple[str, str]:
-        return self.header(self.think_channel), row.content_close[0]
+    def reasoning_tags(self, dialect: Dialect) -> tuple[str, str]:
+        return self.header(self.think_channel), dialect.content_close[0]
 
-    def after_reasoning(self, row: Dialect) -> str:
-        return row.content_close[0] + self.message_open[0]
+    def after_reasoning(self, dialect: Dialect) -> str:
+        return dialect.content_close[0] + self.message_open[0]
 
     def before_content(self) -> str:
         return self.header(self.content_channel)
 
-    def read_header(self, buffer: Buffer, row: Dialect) -> Reading[Header | None]:
-        ends = any_of(self.header_close, row.content_close)
+    def read_header(self, buffer: Buffer, dialect: Dialect) -> Reading[Header | None]:
+        ends = any_of(self.header_close, dialect.content_close)
         written, closer = yield from buffer.near(ends, _MAX_HEADER)
         header, other_words = self._understand(written)
         if closer in self.header_close:
@@ -95,8 +95,8 @@ class Harmony(JsonArguments):
                 other_words += 1
         return Header(region, recipient), other_words
 
-    def start_after(self, row: Dialect, written: str) -> Start:
-        ends = any_of(row.content_close)
+    def start_after(self, dialect: Dialect, written: str) -> Start:
+        ends = any_of(dialect.content_close)
         header, *body = any_of(self.header_close).whole.split(ends.whole.split(written)[-1], 1)
         if not body:
             return Start("optional", header[-_MAX_HEADER:] if header.strip() else "")
@@ -104,8 +104,8 @@ class Harmony(JsonArguments):
             return Start("closed", self.before_content())
         return Start("open", ends.begun_at_end(body[0]))
 
-    def layout(self, grammar: SchemaGrammar, row: Dialect, start: Start) -> ReplyLayout:
-        return _MessageLayout(self, grammar, row, start)
+    def layout(self, grammar: SchemaGrammar, dialect: Dialect, start: Start) -> ReplyLayout:
+        return _MessageLayout(self, grammar, dialect, start)
 
 
 class _Place(NamedTuple):
@@ -119,7 +119,7 @@ class _MessageLayout:
 
     fields: Harmony
     grammar: SchemaGrammar
-    row: Dialect
+    dialect: Dialect
     start: Start
 
     def forcing(self, tools: Tools, one_call: bool, answer: str | None) -> str:
@@ -128,7 +128,7 @@ class _MessageLayout:
         if tools:
             more = self.grammar.name()
             messages = self._calls(tools, more, [self.fields.call_channel])
-            again = f"({text(self.row.after_reasoning)} {self._headers(messages)})?"
+            again = f"({text(self.dialect.after_reasoning)} {self._headers(messages)})?"
             self.grammar.define(NOTHING if one_call else again, more)
         if answer is not None:
             messages[self.fields.before_content()] = f"{answer} gap" if answer else NOTHING
@@ -155,7 +155,9 @@ class _MessageLayout:
         typed = f"{self._content_type} {text(fields.header_close[0])} {answer}"
         messages[fields.channel_open[0] + fields.content_channel] = typed
         if tools:
-            more = NOTHING if one_call else f"({any_text(self.row.content_close)} {following}?)?"
+            more = (
+                NOTHING if one_call else f"({any_text(self.dialect.content_close)} {following}?)?"
+            )
             messages |= self._calls(tools, more, [fields.call_channel, fields.think_channel])
         may_end = "?" * (not must_answer)
         grammar.define(self._next_message(messages) + may_end, following)
@@ -167,12 +169,12 @@ class _MessageLayout:
 
     def _begun_answer(self) -> str:
         """The first characters of a text that is neither blank nor a closer."""
-        closer = self.row.content_close[0]
+        closer = self.dialect.content_close[0]
         return f"({any_but(_ALL_BLANKS + closer[0])} | {text(closer[0])} {any_but(closer[1:2])})"
 
     def _unsteered(self, tools: Tools, one_call: bool) -> str:
         """Every message is free, until its header names a recipient that has the tools' prefix."""
-        fields, ends = self.fields, self.row.content_close
+        fields, ends = self.fields, self.dialect.content_close
         recipients = self._recipients() if tools else []
         watches = {True: Watch([*recipients, *fields.header_close, "\n"]), False: Watch(ends)}
 
@@ -204,7 +206,7 @@ class _MessageLayout:
 
     def _text(self, sequel: str, may_end: bool) -> Callable[[str], str]:
         """The rule for a message's text and closer, given how much of the closer is written."""
-        watch = Watch(self.row.content_close)
+        watch = Watch(self.dialect.content_close)
 
         def after(place: _Place, char: str) -> _Place | str:
             marker, begun = watch.after(place.begun + char)
@@ -233,7 +235,9 @@ class _MessageLayout:
         if rests:
             return self.grammar.choice(rests)
         # The header that has begun leads nowhere, so its message is ended empty.
-        closers = self.fields.header_close[0] * (reasoning != "closed") + self.row.after_reasoning
+        closers = (
+            self.fields.header_close[0] * (reasoning != "closed") + self.dialect.after_reasoning
+        )
         return f"{text(closers)} {self._headers(messages)}"
 
     def _calls(self, tools: Tools, more: str, channels: list[str]) -> dict[str, str]:
@@ -245,7 +249,7 @@ class _MessageLayout:
         return calls | {recipient: f"{self._addressed(tools, any_text(openers))} {more}"}
 
     def _recipients(self) -> list[str]:
-        return [opener + self.row.usual_prefix for opener in self.fields.recipient_open]
+        return [opener + self.dialect.usual_prefix for opener in self.fields.recipient_open]
 
     def _addressed(self, tools: Tools, channel: str) -> str:
         """A call from its tool's name on. `channel` is what may stand after the name."""

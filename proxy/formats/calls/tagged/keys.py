@@ -18,15 +18,15 @@ from proxy.parsing.dialect import Dialect
 from proxy.parsing.values import MAX_KEY
 
 if TYPE_CHECKING:
-    from proxy.formats.bodies.tagged import Tagged
+    from proxy.formats.calls.tagged import Tagged
 
 _AFTER_A_TAGS_NAME = re.compile(r"(\s\w+)?=$|>$")
 
 
 class Tags:
-    """The markers of a row and its format, grouped by where the reader looks for them."""
+    """The markers of a dialect and its format, grouped by where the reader looks for them."""
 
-    def __init__(self, fields: "Tagged", row: Dialect) -> None:
+    def __init__(self, fields: "Tagged", dialect: Dialect) -> None:
         self.key_open = Markers(fields.key_open)
         self.key_close = Markers(fields.key_close)
         self.value_open = Markers(fields.value_open)
@@ -36,8 +36,8 @@ class Tags:
         self.verbatim_open = Markers(fields.verbatim_open)
         self.in_verbatim = Markers(fields.verbatim_close, fields.value_close)
         # What a model writes by mistake in the place of a key's opener.
-        self.wrong_key_open = Markers(row.call_open, row.section_open, fields.value_open)
-        closers = row.call_close + row.section_close
+        self.wrong_key_open = Markers(dialect.call_open, dialect.section_open, fields.value_open)
+        closers = dialect.call_close + dialect.section_close
         tags = fields.key_close + fields.key_open + fields.value_open + fields.value_close
         self.key_ends = Markers(tags, closers, ["\n"])
         # How the tag that a value's closer closes begins, whatever its attributes: <arg
@@ -81,7 +81,7 @@ class Keys:
         self._fields = fields
         self._attempt = attempt
         self._buffer = attempt.buffer
-        self._tags = tags_of(fields, attempt.row)
+        self._tags = tags_of(fields, attempt.dialect)
         self._declared = attempt.tools.declared_keys(attempt.call.name)
         self._given: set[str] = set()  # of the declared keys
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.bodies.json_object import JsonObject
-from proxy.formats.body import Body, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool
+from proxy.formats.calls.json_object import JsonObject
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
@@ -25,7 +25,7 @@ _WHOLE_CALL = re.compile(r'\{\s*"name":\s*"([^"]*)"\s*,\s*"(?:arguments|paramete
 
 
 @dataclass(frozen=True)
-class NamedTag(Body):
+class NamedTag(BaseFormat):
     name = "named-tag"
     needs = ("call_close",)
 
@@ -49,11 +49,11 @@ class NamedTag(Body):
                 yield from attempt.read_json_arguments()
         attempt.end_call()
 
-    def grammar(self, grammar: SchemaGrammar, row: Dialect, tools: Tools) -> str:
+    def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         compiler = grammar.compiler()
         return any_tool(grammar, tools, _tag, lambda each: f"ws {compiler.call_object(each)}")
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         return [_tag(name)]
 
 

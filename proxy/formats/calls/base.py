@@ -1,8 +1,8 @@
-"""The base of every file in bodies/, which are the ways to write the inside of a call.
+"""The base of every format, which is one way to write the inside of a call.
 
-To add a way, put one file in bodies/ with a frozen dataclass that derives from `Body`. Its fields
-become fields of the table's rows, and a row chooses it with `body = NAME`. It needs two methods,
-`read` and `grammar`, which proxy/parsing/format.py describes. Nothing else has to be told of it.
+To add one, put a module in this package with a frozen dataclass that derives from `BaseFormat`. Its
+fields become fields of the table's dialects, and a dialect chooses it with `body = NAME`. It needs
+the methods `read`, `write` and `grammar`, which proxy/parsing/format.py describes.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,11 +17,11 @@ from proxy.schema.gbnf import Grammar
 
 
 @dataclass(frozen=True)
-class Body:
-    name: ClassVar[str]  # as a row's `body` spells it
-    # A row that gives this field has the body too, whatever its `body` says.
+class BaseFormat:
+    name: ClassVar[str]  # as a dialect's `body` spells it
+    # A dialect that gives this field has the format too, whatever its `body` says.
     implied_by: ClassVar[str] = ""
-    # Fields that must not be empty, be they the body's own or the row's.
+    # Fields that must not be empty, be they the format's own or the dialect's.
     needs: ClassVar[tuple[str, ...]] = ()
 
     first_character: ClassVar[str] = ""
@@ -36,8 +36,8 @@ class Body:
         """Pairs of a field that is set, and a field that must not be empty because of it."""
         return iter(())
 
-    def starts(self, row: Dialect, name: str) -> Iterable[str]:
-        return [row.usual_prefix + name]
+    def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
+        return [dialect.usual_prefix + name]
 
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         first = self.first_character

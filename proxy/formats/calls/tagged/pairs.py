@@ -14,7 +14,7 @@ from functools import partial
 from json.encoder import encode_basestring
 from typing import TYPE_CHECKING
 
-from proxy.formats.tagged_keys import Key, Keys, tags_of
+from proxy.formats.calls.tagged.keys import Key, Keys, tags_of
 from proxy.parsing import conversion, strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
@@ -22,7 +22,7 @@ from proxy.parsing.raw_value import RawValue
 from proxy.parsing.values import MAX_KEY, Malformed
 
 if TYPE_CHECKING:
-    from proxy.formats.bodies.tagged import Tagged
+    from proxy.formats.calls.tagged import Tagged
 
 _MOST_CLOSERS = 3  # a call's, its section's, and one doubled
 _MOST_PLACES = 64
@@ -35,7 +35,7 @@ class Pairs:
         self._attempt = attempt
         self._buffer = attempt.buffer
         self._markers = attempt.markers
-        self._tags = tags_of(fields, attempt.row)
+        self._tags = tags_of(fields, attempt.dialect)
         self._keys = Keys(fields, attempt)
         self._next_key: Key | None = None  # found while looking for a value's end
         self._no_doubles_before = 0  # so that a long row of closers is looked through only once

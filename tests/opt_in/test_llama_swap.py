@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.llama_server.test_llama_server import doctor, loop_texts, tool_loop
+from tests.support.admin import ADMIN, newest
 from tests.support.llama import pick, required, write_model
 from tests.support.models import HARMONY, HERMES, LAGUNA
 from tests.support.processes import Process, eventually, free_port, listens
@@ -99,3 +100,29 @@ def test_doctor_sees_a_filter_that_switches_thinking_off(swap):
 
 def test_doctors_advice_fits_llama_swap(swap):
     assert "--route raw" in doctor(swap(), "--model", "one")[1]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_inspector_has_the_cache_figures_and_the_engines_own_calls(stream, swap, start_proxy):
+    proxy = start_proxy(server := swap(flags="", sendLoadingState=True), *ADMIN)
+    assert fetch(f"{proxy.admin}/engine").json() == {"state": "up"}
+    assert fetch(f"{server.url}/running").json() == {"running": []}
+
+    def ask(word, *later):
+        system = {"role": "system", "content": f"Be {word}. " + "Keep the rules. " * 100}
+        messages = [system, *QUESTION, *later]
+        reply = chat(proxy, model="one", stream=stream, messages=messages, **pick(0))
+        assert reply.parsed_calls == CALLS
+        assert b"prompt_progress" not in reply.response.body
+        return newest(proxy)
+
+    first = ask("brief")
+    assert (first["engine_parsed"], first["called"], first["flags"]) == (True, ["read_file"], [])
+    assert "the engine parsed" in first["no_case_because"]
+    assert first["spent"]["prompt"] > 0 < first["spent"]["waiting"]
+    later = [{"role": "assistant", "content": "It adds."}, *QUESTION]
+    second = ask("brief", *later)
+    assert second["tokens"]["cached_tokens"] > 0.9 * first["tokens"]["prompt_tokens"]
+    third = ask("thorough", *later * 2)
+    assert (third["labels"], third["cache_miss"]["cause"]) == (["cache miss"], "system")
+    assert first["conversation"] == second["conversation"] == third["conversation"] is not None

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -56,10 +57,10 @@ def run_side(side, model, scenarios, options, minutes, results):
         front = engine = serve(model, "--ctx-size", 16384, "--parallel", 1)
         stack.callback(engine.stop)
         build = fetch(f"{engine.url}/props").json()["build_info"]
-        folder = results / "".join([model.stem, "-", build, *options]) / side
+        folder = results / re.sub(r"\W+", "-", " ".join([model.stem, build, *options])).strip("-")
         if side == "chatsieve":
             front = stack.enter_context(proxy(engine))
-            folder = folder.with_name(f"{side}-{source_digest()}")
+        folder /= side if front is engine else f"{side}-{source_digest()}"
         folder.mkdir(parents=True, exist_ok=True)
         print(f"{side}: results and transcripts are in {folder}", flush=True)
         started = time.monotonic()
@@ -102,9 +103,12 @@ def print_comparison(sides):
 @click.option("--scenario", "scenarios", multiple=True, help="Such as TC-07. The default is all.")
 @click.option("--minutes", type=float, help="A side begins no scenario after this long.")
 @click.option("--no-think", is_flag=True, help="Ask for replies without reasoning.")
+@click.option("--max-tokens", type=int, help="Of one reply, for a model that may write on and on.")
 @click.option("--results", type=click.Path(path_type=Path), default=ROOT / "build/whole-runs")
-def main(model, sides, scenarios, minutes, no_think, results):
+def main(model, sides, scenarios, minutes, no_think, max_tokens, results):
     options = ["--no-think"] * no_think
+    if max_tokens:
+        options += ["--backend-kwargs", json.dumps({"max_tokens": max_tokens})]
     found = {}
     for side in sides:
         found[side] = run_side(side, model, scenarios, options, minutes, results)

@@ -148,7 +148,7 @@ class RawRoute(Route):
     async def step_back(self) -> None:
         """Has all but the end of the prompt processed. With a recurrent model, an old build aborts
         on a prompt that is exactly what its slot holds, as that of an ended turn is."""
-        body = {key: self.request[key] for key in ("id_slot", "lora") if key in self.request}
+        body: Json = {key: self.request[key] for key in ("id_slot", "lora") if key in self.request}
         body |= {"prompt": self._with_media(self.prompt[:-1]), "response_fields": ["stop"]}
         await self.link.post("/completion", body | {"n_predict": 0})
 

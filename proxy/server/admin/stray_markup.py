@@ -62,7 +62,7 @@ def _is_distinct(marker: str) -> bool:
 def _markers() -> tuple[dict[str, Dialect], re.Pattern[str]]:
     """The markers of reasoning and the openers of calls, each with its first dialect."""
     owners: dict[str, Dialect] = {}
-    for dialect in Table().rows.values():
+    for dialect in Table().dialects.values():
         openers = filter(_is_distinct, dialect.section_open + dialect.call_open)
         tags = dialect.think_open[:1] + dialect.think_close[:1]
         reasoning = [tag for tag in tags if tag[0] in "<["]

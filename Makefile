@@ -3,7 +3,7 @@ BIN := .venv/bin
 LATEST := .tools/latest
 MORE_AGENTS := .tools/more-agents
 
-.PHONY: demo test lint bench fuzz test-latest test-templates test-trained test-vllm test-agents \
+.PHONY: demo test lint bench bench-agents fuzz test-latest test-templates test-trained test-vllm test-agents \
   test-pythons test-llama-swap bench-whole-runs
 
 demo: .venv/installed
@@ -20,6 +20,11 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-agents: .venv/installed-dev .tools/agents/installed .tools/released/installed \
+  $(LATEST)/bin/llama-server
+	PATH="$(CURDIR)/$(LATEST)/bin:$$PATH" tests/loopback-only $(BIN)/python -m benchmarks.agent_runs \
+	  $(LLAMA_CPP) $(CURDIR)/.tools/released/bin/chatsieve $(ARGS)
 
 bench-whole-runs: .venv/installed-dev .tools/tool-eval-bench/installed
 	$(if $(TRAINED_MODEL),,$(error set TRAINED_MODEL to the GGUF file of a trained model))
@@ -111,6 +116,13 @@ $(LATEST)/bin/llama-server: | $(LLAMA_CPP)
 .tools/tool-eval-bench/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check tool-eval-bench==3.0.0
+	touch $@
+
+RELEASED ?= 1429fdf
+.tools/released/installed:
+	$(PYTHON) -m venv $(@D)
+	git archive --output $(@D)/source.tar.gz $(RELEASED)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(@D)/source.tar.gz
 	touch $@
 
 .tools/agents/installed:

@@ -53,7 +53,6 @@ class Route:
         self.prompt: str | None = None  # the real one, if it is known before sending
         self.enforces: tuple[Purpose, ...] = ()  # the constraints that this route wants from us
         self.leaves_reasoning_in_content = False  # as the request asks
-        self.resumes_answers = False  # whether a JSON answer can be held from after a prefill
         self.needs_checkpoints = False  # the engine cannot see where the messages begin
         self.head_start: Json = {}  # the timings of any work on the prompt that was sent ahead
 

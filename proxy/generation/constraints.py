@@ -75,7 +75,7 @@ class Constraints:
             if not (held or must_answer) and purpose == "free call":
                 return None
             tools = {name: tools[name] if name in held else {} for name in tools}
-        if purpose not in route.enforces or _is_ruled_out(purpose, profile, request, route):
+        if purpose not in route.enforces or _is_ruled_out(purpose, profile, request):
             return None
         start = Start(profile.reasoning)
         if written and not profile.is_held_back:
@@ -130,7 +130,7 @@ def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
     return chat.strict_tools(request) & tools.keys() if setting == "strict" else set()
 
 
-def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json, route: Route) -> bool:
+def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
     has_own_grammar = chat.has_own_grammar(request)
     if purpose in ("free call", "no call"):
         row = profile.row
@@ -146,11 +146,9 @@ def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json, route: Rout
             "a request has a grammar of its own, so its tool_choice and response_format "
             "are not enforced"
         )
-        return True
-    if profile.prefill and not (purpose == "answer" and route.resumes_answers):
+    elif profile.prefill:
         warn_once("after a prefill, tool_choice and response_format are not enforced")
-        return True
-    return False
+    return has_own_grammar or bool(profile.prefill)
 
 
 def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from tests.llama_server.test_llama_server import doctor
 from tests.support.llama import LlamaServer
 from tests.support.models import HERMES
 from tests.support.processes import eventually
-from tests.support.stand_in import event, play, relay_to, stream_of
+from tests.support.stand_in import answer, event, play, relay_to, stream_of
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch
 
 CALLED = ("Look.", "", [("read_file", ARGUMENTS)])
@@ -174,3 +174,20 @@ def test_llama_swaps_banner_is_not_learnt_as_reasoning(to_model, upstream, proxy
     )
     upstream.chat = to_model
     assert said(chat(proxy, model="coder", stream=True)) == CALLED
+
+
+def test_a_prefill_that_the_servers_grammar_refuses_gets_a_fence(llama, upstream, start_proxy):
+    async def like_gemma(request):
+        if not (await request.json())["messages"][-1]["content"].startswith("```json"):
+            error = {"message": "Failed to initialize samplers: std::exception"}
+            return web.json_response({"error": error}, status=400)
+        return await answer(request, '"Oslo"}')
+
+    upstream.other, upstream.chat = relay_to(llama(HERMES, parses=True)), like_gemma
+    proxy = start_proxy(upstream, "--route", "chat")
+    for begun, status in [('{"town":', 200), ("It is", 400)]:
+        messages = [*QUESTION, {"role": "assistant", "content": begun}]
+        reply = chat(proxy, messages=messages, tools=None, response_format={"type": "json_object"})
+        assert reply.response.status == status
+    sent = [seen.json()["messages"][-1]["content"] for seen in upstream.chats]
+    assert sent == ['{"town":', '```json\n{"town":', "It is"]

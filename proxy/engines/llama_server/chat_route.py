@@ -12,6 +12,7 @@ from functools import partial
 from multidict import CIMultiDict
 
 from proxy.engines.chat_decoder import ChatDecoder
+from proxy.engines.client import Refusal
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation, Summary
 from proxy.engines.link import Link
 from proxy.engines.llama_server import budget, control_tokens, progress
@@ -21,7 +22,7 @@ from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.parsing.dialect import Dialect
 from proxy.profile import Profile
 from proxy.warnings import warn_once
-from proxy.wire.chat_request import chosen_names, forced_tools, prefill_of
+from proxy.wire.chat_request import answer_schema, chosen_names, forced_tools, prefill_of
 
 
 class ChatRoute(Route):
@@ -70,7 +71,14 @@ class ChatRoute(Route):
         body, decoder = progress.with_reports(
             link, self.body(profile, constraint), ChatDecoder(link.info)
         )
-        return Generation(await link.send(body, headers=headers), decoder, reviews=reviews)
+        try:
+            response = await link.send(body, headers=headers)
+        except Refusal as refusal:
+            fenced = _with_fence(body) if "initialize samplers" in refusal.message else None
+            if fenced is None:
+                raise
+            response = await link.send(fenced, headers=headers)
+        return Generation(response, decoder, reviews=reviews)
 
 
 class UnparsedChatRoute(ChatRoute):
@@ -107,6 +115,15 @@ def without_resuming(link: Link) -> CIMultiDict[str]:
     headers = link.origin.headers.copy()
     headers.popall("X-Conversation-Id", None)
     return headers
+
+
+def _with_fence(body: Json) -> Json | None:
+    """The server's grammar for Gemma 4 opens an answer with a code fence, so a prefill must."""
+    prefill = prefill_of(body)
+    if not (prefill and answer_schema(body) and prefill.content.lstrip().startswith(("{", "["))):
+        return None
+    *earlier, last = body["messages"]
+    return body | {"messages": [*earlier, last | {"content": f"```json\n{prefill.content}"}]}
 
 
 def _in_servers_words(body: Json) -> Json:

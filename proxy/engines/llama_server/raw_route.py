@@ -104,7 +104,7 @@ class RawRoute(Route):
         self.prompt: str = prompt
         self.enforces = EVERY_PURPOSE
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
-        self.needs_checkpoints = self.resumes_answers = True
+        self.needs_checkpoints = True
         self._media = _media(request)
         query = link.origin.target.partition("?")[2]
         self._target = f"{link.info.prefix}/completion{query and '?'}{query}"
@@ -128,9 +128,6 @@ class RawRoute(Route):
         body = without(chat_body, *_CHAT_ONLY)
         if profile.prefill:
             body.pop("json_schema", None)  # it would begin anew, after the prefill
-            if constraint and constraint.purpose == "answer":
-                # The server moves a grammar of this type past the text, which is in the prompt.
-                body |= {"grammar_type": "tool_calls", "generation_prompt": profile.prefill}
         body |= {"prompt": self._with_media(self.prompt), "response_fields": FIELDS}
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]  # older builds read only a list here
@@ -180,12 +177,9 @@ def _needs_servers_parser(request: Json, profile: Profile) -> bool:
         return True
     if reasoning_format == "none" and profile.row and profile.row.routes_by_header:
         return True
+    # Only the server can move a grammar past text that is already in the prompt.
     prefill = prefill_of(request)
-    if not (prefill and prefill.text):
-        return False
-    # Our grammars allow neither text before a forced call nor a fence around an answer.
-    is_bare = not (prefill.continues_reasoning or prefill.text.lstrip().startswith("`"))
-    return bool(forced_tools(request) or (answer_schema(request) and not is_bare))
+    return bool(prefill and prefill.text and (forced_tools(request) or answer_schema(request)))
 
 
 def _media(request: Json) -> list[str]:

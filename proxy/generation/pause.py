@@ -20,10 +20,10 @@ from proxy.generation.adaptation.memory import Conversation
 
 log = logging.getLogger("chatsieve")
 
-_QUIET = 0.3  # seconds; a client that has its next request ready sends it sooner
+_QUIET = 0.5  # seconds; a client that has its next request ready sends it sooner
 _QUIET_TO_SAVE = 2.0  # a save cannot be interrupted
 _QUIET_IN_A_LOOP = 10.0  # most tools are done sooner, and a save for each would wear the disk
-_STEP = 0.7
+_STEP = 0.5
 _PATIENCE = 1.5  # a step that takes longer is broken off, unless the request needs it anyway
 _LEAST_STEP = 32  # tokens
 
@@ -88,13 +88,13 @@ class Pause:
     async def _use(self, work: Work) -> None:
         try:
             await asyncio.sleep(_QUIET)
-            if work.next_prompt and await work.cache.is_idle():
+            if work.next_prompt and await _is_idle(work):
                 if work.tokens is None:
                     work.tokens, work.done = await work.next_prompt()
                 await self._preload(work, work.tokens)
             if work.cache.can_save and not self._requests:
                 await asyncio.sleep(_QUIET_TO_SAVE if work.next_prompt else _QUIET_IN_A_LOOP)
-                if await work.cache.is_idle():
+                if await _is_idle(work):
                     await work.cache.save()
         except FAULTS as fault:
             log.debug("the pause could not be used: %s", type(fault).__name__)
@@ -113,5 +113,11 @@ class Pause:
             work.done = end
             fitting = int(step * _STEP / (time.monotonic() - began))
             step = max(min(fitting, 4 * step), _LEAST_STEP)
-            if self._requests or not (is_kept and await work.cache.is_idle()):
+            if self._requests or not (is_kept and await _is_idle(work)):
                 return
+
+
+async def _is_idle(work: Work) -> bool:
+    if not (is_idle := await work.cache.is_idle()):
+        log.debug("the pause is not used, as the model is not idle")
+    return is_idle

@@ -135,7 +135,8 @@ class LlamaCache(PromptCache):
             known.was_empty = bool(slots) and all(slot.is_spare for slot in slots)
         # With no slot to spare, the probe could cost the very prompt that this request needs.
         if not known.keeps and (any(slot.is_spare for slot in slots) or not outline.has_history):
-            known.keeps = await self._slots.probe()
+            async with known.probing:
+                known.keeps = known.keeps or await self._slots.probe()
             slots = await self._slots.look()
         if self._before:
             if self._uses_ram:
@@ -153,8 +154,14 @@ class LlamaCache(PromptCache):
         return [served.tokens for served in self._known.served.values() if served.is_lasting]
 
     async def _fetch(self, slots: list[Slot], served: Served | None) -> None:
-        """Makes the server look for this conversation in RAM, unless a slot has it."""
-        if served and not any(slot.holds(served.tokens) for slot in slots):
+        """Makes the server look for this conversation in RAM, unless a slot surely has it."""
+        if served is None:
+            return
+        # A slot shows only its size, which two conversations may share.
+        sizes = [each.tokens for each in self._known.served.values()]
+        if not any(
+            slot.holds(served.tokens) and sum(map(slot.holds, sizes)) == 1 for slot in slots
+        ):
             for slot in slots:
                 if not (slot.is_busy or slot.is_spare):
                     self._is_from_ram = True

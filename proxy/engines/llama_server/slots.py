@@ -65,6 +65,7 @@ class Known:
     active: dict[object, bool] = field(default_factory=dict)
     restored: set[int | None] = field(default_factory=set)  # slots whose request has yet to arrive
     line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    probing: asyncio.Lock = field(default_factory=asyncio.Lock)
     freed: asyncio.Event = field(default_factory=asyncio.Event)
 
 

@@ -23,7 +23,8 @@ _WORD = re.compile(r"(?=[\u0e00-\U0010ffff])[^\W\d_]|[^\W\d_]+")
 
 
 class LoopDetector:
-    def __init__(self) -> None:
+    def __init__(self, spares_data: bool = True) -> None:
+        self._spares_data = spares_data
         self._window = ""
         self._unseen = ""
         self._is_in_array = False
@@ -39,6 +40,8 @@ class LoopDetector:
             self._is_in_array = opened > closed
         self._window = (self._window + text)[-_WINDOW:]
         cycle = _cycle_at_end(self._window)
+        if not self._spares_data:
+            return bool(cycle)
         return any(_is_prose(line, self._is_in_array) for line in _whole_lines(cycle))
 
 

@@ -159,7 +159,9 @@ class Turn:
             if watch.thought.tell() or self.reader.expects_engines_parser:
                 self._read_raw_from_now_on()
             watch = self._watch = Watch(
-                watch.care._replace(has_unnamed_stops=False), self.profile, self.written
+                watch.care._replace(has_unnamed_stops=False, has_gone_on=True),
+                self.profile,
+                self.written,
             )
             if ending:
                 events += self._keep(self.reader.feed(watch.admit(ending)))

@@ -31,6 +31,7 @@ class Care(NamedTuple):
     has_unnamed_stops: bool = False  # the engine will not say if the client's stop ended a turn
     stop_tokens: tuple[object, ...] = ()  # the client's
     is_streamed: bool = False  # to the client, so what was said cannot be taken back
+    has_gone_on: bool = False
 
 
 class Watch:
@@ -43,7 +44,8 @@ class Watch:
         self._stops = profile.row.stops if profile.row else ()
         self._openers = profile.row.call_open + profile.row.section_open if profile.row else ()
         can_cut = care.rescues and care.goes_on and profile.row and profile.row.reasoning_ending
-        self._loops = LoopDetector() if can_cut else None
+        # A model that was kept from ending may have nothing more to say, and repeat anything.
+        self._loops = LoopDetector(spares_data=not care.has_gone_on) if can_cut else None
         self._has_reasoned = False
 
     @property

@@ -78,7 +78,7 @@ def test_a_call_needs_an_offered_name_and_arguments_that_fit(choice, say):
     assert made(say(call("other", 2), tool_choice=choice)) == []
 
 
-def test_text_reasoning_and_quoted_markers_are_free(say):
+def test_text_reasoning_and_quoted_markers_are_free(say, server, start_proxy):
     assert say(PROSE).content == PROSE
     reply = say(THOUGHT, chat_template_kwargs={"enable_thinking": True})
     assert ("77" in reply.reasoning, reply.content, made(reply)) == (
@@ -86,7 +86,8 @@ def test_text_reasoning_and_quoted_markers_are_free(say):
         "Booking.",
         [("book", 2)],
     )
-    unfinished = say(ANSWER, chat_template_kwargs={"enable_thinking": True})
+    unrescued = start_proxy(server, "--no-rescue")
+    unfinished = say(ANSWER, unrescued, chat_template_kwargs={"enable_thinking": True})
     assert (unfinished.reasoning, unfinished.finish) == (ANSWER, "stop")
 
 

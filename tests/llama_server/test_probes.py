@@ -39,7 +39,7 @@ def test_probes_are_shared_and_cached_and_carry_the_key(llama, upstream, proxy):
 def test_the_start_region_follows_the_last_role_and_the_tools(llama, start_proxy):
     opens = "{% if tools and messages[-1].role == 'user' %}"
     model = HERMES._replace(template=HERMES.template.replace("{% if enable_thinking %}", opens))
-    proxy = start_proxy(llama(model, ["Yes."]))
+    proxy = start_proxy(llama(model, ["Yes."]), "--no-rescue")
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     after_tool = [
         *QUESTION,

@@ -29,8 +29,8 @@ MODEL = Chooser(
         "Look.\n": [HERMES.call],
         "Hm.</think>": ["END"],
         "END": ["Four."],
-        "Blank.\n": [None, "More.\n"],
-        "More.\n": ["More.\n"],
+        "Blank.\n": [None, "0, 0\n"],
+        "0, 0\n": ["0, 0\n"],
         "Calling.</think>": [HERMES.call, "Four."],
         CYCLE[0]: [CYCLE[1]],
         CYCLE[1]: [CYCLE[0]],
@@ -105,7 +105,7 @@ def test_a_turn_that_ends_after_its_reasoning_goes_on_to_its_call(stream, sieve)
 def test_the_token_limit_holds_for_all_parts_together(stream, sieve):
     reply = ask(sieve, "Blank.\n", stream, max_tokens=10)
     assert (reply.content, reply.finish, usage_of(reply)[1]) == ("", "length", 10)
-    assert reply.reasoning.split("\n") == ["Blank.", *["More."] * 8]
+    assert reply.reasoning.split("\n") == ["Blank.", *["0, 0"] * 8]
     spent = ask(sieve, "Blank.\n", stream, max_tokens=2)
     assert (spent.reasoning, usage_of(spent)[1]) == ("Blank.", 2)
 
@@ -152,6 +152,11 @@ def test_reasoning_that_loops_is_ended(stream, sieve):
     prompt, written = usage_of(reply)
     assert prompt == usage_of(ask(sieve, "Easy.</think>", stream))[0]
     assert written == sum(reply.reasoning.count(each.strip()) for each in CYCLE) + 3
+
+
+def test_a_model_that_is_kept_from_ending_cannot_repeat_itself_for_ever(sieve):
+    reply = ask(sieve, "Blank.\n", max_tokens=None)
+    assert (reply.content, reply.finish) == ("Four.", "stop")
 
 
 def test_an_array_and_a_calls_arguments_are_no_loop(sieve):

@@ -4,11 +4,14 @@ import gzip
 import json
 import socket
 from random import Random
+from typing import get_args
 
 import pytest
 from aiohttp import web
 
+from proxy.parsing.events import NoteKind
 from proxy.server.admin import inspector
+from proxy.server.admin.findings import FLAGS
 from tests.stand_in.test_vllm_stand_in import vllm as vllm
 from tests.support.admin import ADMIN, ALL_APIS, REQUESTS, ask, check_case, listing, newest, samples
 from tests.support.models import HERMES, LAGUNA
@@ -91,6 +94,10 @@ def test_each_sort_of_note_is_counted(upstream, proxy):
     assert counts["misfit_calls_total", "laguna"] == 2
     assert counts["unoffered_calls_total", "laguna"] == 1
     assert counts["notes_total", "laguna", "repair", "the call's closer is missing"] == 1
+
+
+def test_each_kind_of_note_has_a_label():
+    assert all(FLAGS[kind].label and FLAGS[kind].lead for kind in get_args(NoteKind))
 
 
 def test_a_request_that_is_sent_twice_is_counted_and_listed_once(vllm, start_proxy):
@@ -221,6 +228,13 @@ def test_a_stop_sequence_is_blamed_only_for_what_it_cut(upstream, proxy):
         upstream.says(text)
         chat(proxy, stop=["print"])
         assert newest(proxy)["labels"] == labels
+
+
+def test_a_limit_that_was_not_reached_is_not_blamed(upstream, proxy):
+    upstream.plays([chunk({"content": "Look"}), chunk({}, "length")])
+    for limit, words in ((1, "limit of 1."), (900, "before the request's 900"), (None, "set none")):
+        chat(proxy, stream=True, max_tokens=limit)
+        assert words in newest(proxy)["findings"][0]["text"]
 
 
 def test_a_forwarded_reply_may_be_anything(upstream, start_proxy):

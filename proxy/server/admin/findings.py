@@ -135,15 +135,16 @@ class Review(NamedTuple):
             )
         if self.finish == "model_context_window_exceeded":
             return Finding("context", "The context is full.")
-        if limit and written and written < limit:
-            limits = "a limit of its own" if size and prompt else "its context, or its own limit,"
-            return Finding(
-                "length",
-                f"The engine reached {limits} after {written:,} tokens. "
-                f"The request allowed {limit:,}.",
-            )
-        figure = f" of {limit:,}" if limit else ""
-        return Finding("length", f"The reply was cut off at its token limit{figure}.")
+        engines_limit = "a limit of its own" if size and prompt else "its context or its own limit"
+        if limit is None:
+            unset = f" The request set none, so the engine has reached {engines_limit}."
+            text = "The reply was cut off at its token limit." + (unset if self.request else "")
+            return Finding("length", text)
+        # If the engine gives no count, we have counted pieces of text, which may be fewer.
+        if (written or (2 * self.turn.tokens if self.turn else limit)) < limit:
+            text = f"The engine has reached {engines_limit}, before the request's {limit:,} tokens."
+            return Finding("length", text)
+        return Finding("length", f"The reply was cut off at its token limit of {limit:,}.")
 
     def _is_in_open_call(self, note: Note, raw: str) -> bool:
         """Whether the note is about a call that the text ends inside of."""

@@ -94,14 +94,11 @@ function change({ before, after }) {
   while (same < old.length && old[same] === young[same]) same += 1;
   const rest = (words, from) => words.slice(from).join("");
   const goOnAlike = (a, b) => Math.min(a.length, b.length) > 12 ? a.startsWith(b) || b.startsWith(a) : a === b;
-  const ends = [];
-  for (let i = same; i <= old.length; i += 1) {
-    for (let j = same; j <= young.length; j += 1) if (goOnAlike(rest(old, i), rest(young, j))) ends.push([i, j]);
-  }
-  const [oldEnd, youngEnd] = ends[0];
+  const youngEndAfter = (end) => [...young, ""].findIndex((_, at) => at >= same && goOnAlike(rest(old, end), rest(young, at)));
+  const oldEnd = [...old, ""].findIndex((_, at) => at >= same && youngEndAfter(at) >= 0);
   const side = (name, tag, words, end) => [element("strong", {}, name), element("code", {},
     foreign(words.slice(0, same).join("")), element(tag, {}, foreign(words.slice(same, end).join(""))), foreign(rest(words, end)))];
-  return element("span", { class: "change" }, side("Before", "del", old, oldEnd), side("After", "ins", young, youngEnd));
+  return element("span", { class: "change" }, side("Before", "del", old, oldEnd), side("After", "ins", young, youngEndAfter(oldEnd)));
 }
 
 export function notes(reply) {

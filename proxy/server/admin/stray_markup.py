@@ -14,7 +14,7 @@ from proxy.parsing.dialect import Dialect
 from proxy.profile import Profile
 
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
-_ONE_BLOCK = re.compile(r"\s*```\w*([^`]*)```\s*")
+_ONE_BLOCK = re.compile(r"\s*```\w*+([^`]*)```\s*")
 _JSON_CALL = re.compile(
     r'\{\s*"name"\s*:\s*"([^"\n]{1,200})"\s*,\s*"(?:arguments|parameters)"\s*:\s*["{]'
 )

@@ -21,8 +21,8 @@ from proxy.formats.derivation import fitting, instructions, probes, regions
 from proxy.formats.derivation.fitting import Candidate
 from proxy.formats.derivation.loose_fit import dialects_that_fit as dialects_that_fit
 from proxy.formats.derivation.turns import Turns
-from proxy.formats.derivation.writing import calls_as_text as calls_as_text
 from proxy.formats.table import Table, fields_of
+from proxy.formats.writing import calls_as_text as calls_as_text
 from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
 

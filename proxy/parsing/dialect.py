@@ -19,6 +19,10 @@ Spellings = Annotated[tuple[str, ...], "marker"]
 _TAIL = 256  # enough of a prompt to hold a reasoning opener and the blank space after it
 
 
+def first(spellings: Spellings) -> str:
+    return spellings[0] if spellings else ""
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str
@@ -76,7 +80,7 @@ class Dialect:
     @property
     def usual_prefix(self) -> str:
         """What the model writes before a tool's name, if anything."""
-        return self.name_prefix[0] if self.name_prefix else ""
+        return first(self.name_prefix)
 
     @property
     def takes_lists(self) -> bool:

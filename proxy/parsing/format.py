@@ -11,6 +11,7 @@ which nothing in this package imports.
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
+from proxy.jsonio import Json
 from proxy.parsing.buffer import Buffer, Markers, Reading
 from proxy.parsing.events import Region
 from proxy.parsing.tools import Tools
@@ -46,6 +47,9 @@ class Format(Protocol):
 
     def begins_here(self, attempt: "Attempt") -> Reading[bool]:
         """Whether a further call follows with no opener of its own. Reads nothing."""
+
+    def write(self, dialect: "Dialect", name: str, arguments: Json, position: int) -> str:
+        """What `read` reads, for the call at this position in its reply."""
 
     def grammar(self, grammar: "SchemaGrammar", dialect: "Dialect", tools: Tools) -> str:
         """The GBNF for what `read` reads: one call to any of `tools`, which fits its schema."""

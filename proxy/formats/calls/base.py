@@ -5,6 +5,7 @@ fields become fields of the table's dialects, and a dialect chooses it with `bod
 the methods `read`, `write` and `grammar`, which proxy/parsing/format.py describes.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -42,6 +43,15 @@ class BaseFormat:
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         first = self.first_character
         return bool(first) and (yield from attempt.buffer.peek()) == first
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_raw(value: Any) -> str:
+    """Between tags, text stands with no quotes."""
+    return value if isinstance(value, str) else as_json(value)
 
 
 def any_tool(

@@ -15,7 +15,8 @@ from functools import partial
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
-from proxy.formats.calls.base import BaseFormat, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool, as_raw
+from proxy.jsonio import Json
 from proxy.parsing import conversion, strays
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading, any_of
@@ -68,6 +69,16 @@ class Elements(BaseFormat):
         else:
             yield from _Reader(self, attempt).arguments()
         attempt.end_call()
+
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        return self._written(name) + self.name_close[0] + self._elements(arguments)
+
+    def _elements(self, value: Any) -> str:
+        if not isinstance(value, dict | list):
+            return as_raw(value)
+        pairs = value.items() if isinstance(value, dict) else [(self.item_tag, v) for v in value]
+        tag = f"{self.tag_prefix[0]}<"
+        return "".join(f"{tag}{key}>{self._elements(item)}{tag}/{key}>" for key, item in pairs)
 
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         rules = _Rules(self, grammar)

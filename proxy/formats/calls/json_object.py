@@ -10,7 +10,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.calls.base import BaseFormat, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool, as_json
+from proxy.jsonio import Json
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
@@ -45,38 +46,39 @@ class JsonObject(BaseFormat):
     def read(self, attempt: Attempt) -> Reading[None]:
         return _CallObject(self, attempt, nesting=0).read()
 
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        if self.name_is_key:
+            return as_json({name: arguments})
+        return as_json({self.name_keys[0]: name, self.args_keys[0]: arguments})
+
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         compiler = grammar.compiler()
         blank, comma = compiler.blank, f"{compiler.blank} {compiler.comma}"
 
         def key(*names: str) -> str:
-            return f"{any_text(map(_quoted, names))} {compiler.colon}"
+            return f"{any_text(map(as_json, names))} {compiler.colon}"
 
         between = compiler.colon if self.name_is_key else f"{comma} {key(*self.args_keys)}"
         between = grammar.define(between)
         call = any_tool(
-            grammar, tools, _quoted, lambda each: f"{between} {compiler.call_object(each)}"
+            grammar, tools, as_json, lambda each: f"{between} {compiler.call_object(each)}"
         )
         if self.name_is_key:
             return f'"{{" {blank} {call} {blank} "}}"'
         # Some templates write a call's type or id before its name, or the id after its arguments.
-        first = f"{key('type')} {text(_quoted('function'))} | {key('tool_call_id')} {_ID}"
+        first = f"{key('type')} {text(as_json('function'))} | {key('tool_call_id')} {_ID}"
         members = f"(({first}) {comma})? {key(*self.name_keys)} {call} ({comma} {key('id')} {_ID})?"
         return f'"{{" {blank} {members} {blank} "}}"'
 
     def starts(self, dialect: Dialect, name: str) -> Iterable[str]:
         if self.name_is_key:
-            return [BLANK.join(["{", _quoted(name), ":"])]
+            return [BLANK.join(["{", as_json(name), ":"])]
         return [
-            BLANK.join(["{", *kind, _quoted(name_key), ":", _quoted(name), ",", _quoted(args_key)])
+            BLANK.join(["{", *kind, as_json(name_key), ":", as_json(name), ",", as_json(args_key)])
             for kind in ([], ['"type"', ":", '"function"', ","])
             for name_key in self.name_keys
             for args_key in self.args_keys
         ]
-
-
-def _quoted(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 class _CallObject:
@@ -246,7 +248,7 @@ class _CallObject:
         if attempt.is_foreign and declared and not (rest and self._fields.flat_arguments):
             raise Malformed("the object only mentions a tool")
         if self._fields.flat_arguments:
-            pairs = (f"{json.dumps(key, ensure_ascii=False)}: {rest[key]}" for key in rest)
+            pairs = (f"{as_json(key)}: {rest[key]}" for key in rest)
             attempt.write_json_arguments("{" + ", ".join(pairs) + "}", attempt.call.start)
         elif not rest.keys() <= set(_ENVELOPE_KEYS):
             raise Malformed("the call has no arguments key")

@@ -8,9 +8,10 @@ The values are read by `LiteralReader`, which knows Python's spellings as well a
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from proxy.formats.calls.base import BaseFormat, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool, as_json
+from proxy.jsonio import Json
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
 from proxy.parsing.dialect import Dialect, Spellings
@@ -68,10 +69,30 @@ class LiteralCall(BaseFormat):
         buffer.seek(start)
         return found
 
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        opener, closer = self.brackets[0], self.brackets[1]
+        return dialect.usual_prefix + name + opener + self._pairs(arguments, self._assign) + closer
+
+    def _pairs(self, values: Json, assign: str) -> str:
+        return ", ".join(f"{key}{assign}{self._literal(value)}" for key, value in values.items())
+
+    def _literal(self, value: Any) -> str:
+        if not self.raw_quote or not isinstance(value, str | dict | list):
+            return as_json(value)
+        if isinstance(value, dict):
+            return f"{{{self._pairs(value, ':')}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._literal, value))}]"
+        return self.raw_quote[0] + value + self.raw_quote[0]
+
+    @property
+    def _assign(self) -> str:
+        return "=" if self.brackets == "()" else ":"
+
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         syntax = raw(self.raw_quote[0]) if self.raw_quote else PYTHON
         compiler = grammar.compiler(syntax)
-        blank, assign = compiler.blank, text("=" if self.brackets == "()" else ":")
+        blank, assign = compiler.blank, text(self._assign)
 
         def after_key(document: Document, shapes: Shapes) -> str:
             return f"{blank} {assign} {blank} {compiler.rule(document, shapes)} {blank}"

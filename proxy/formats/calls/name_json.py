@@ -8,11 +8,12 @@ Some models write the call's id too: before the name, as a number after it, or b
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.calls.base import any_tool
+from proxy.formats.calls.base import any_tool, as_json
 from proxy.formats.calls.json_arguments import JsonArguments
+from proxy.jsonio import Json
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
-from proxy.parsing.dialect import Dialect, Spellings
+from proxy.parsing.dialect import Dialect, Spellings, first
 from proxy.parsing.format import BLANK, NAME
 from proxy.parsing.tools import Tools
 from proxy.schema.compiler.grammar import SchemaGrammar
@@ -58,6 +59,12 @@ class NameJson(JsonArguments):
             opener = BLANK + (self.args_open[0] if self.args_open else "{")
             ends = self.name_close[:1] or (opener, *self.name_tail)
         return [dialect.usual_prefix + name + end for end in ends]
+
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        lead = f"call{position}{self.id_close[0]}" if self.id_close else ""
+        number = f":{position}" if dialect.ids == "numbered" else ""
+        head = lead + dialect.usual_prefix + name + number + first(self.name_close)
+        return head + (first(self.args_open) or "\n") + as_json(arguments) + first(self.args_close)
 
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         tail = '":" [0-9]{1,6} ' if dialect.ids == "numbered" else ""

@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.formats.calls.base import BaseFormat, any_tool
+from proxy.formats.calls.base import BaseFormat, any_tool, as_json
 from proxy.formats.calls.json_object import JsonObject
+from proxy.jsonio import Json
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Markers, Reading
 from proxy.parsing.dialect import Dialect
@@ -48,6 +49,9 @@ class NamedTag(BaseFormat):
             if not (yield from buffer.sees(attempt.markers.call_close)):
                 yield from attempt.read_json_arguments()
         attempt.end_call()
+
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        return _tag(name) + as_json(arguments)
 
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         compiler = grammar.compiler()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+from proxy.formats.writing import calls_as_text, joined
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.wire.chat_request import text_of
 
@@ -22,14 +23,7 @@ def roles_of(messages: list[Json]) -> list[str]:
 
 
 def with_more_content(message: Json, *more: Any) -> Json:
-    contents = [content for content in (message.get("content"), *more) if content]
-    if all(isinstance(content, str) for content in contents):
-        return message | {"content": "\n\n".join(contents)}
-    parts = [
-        [{"type": "text", "text": content}] if isinstance(content, str) else objects_in(content)
-        for content in contents
-    ]
-    return message | {"content": [part for each in parts for part in each]}
+    return message | {"content": joined("\n\n", message.get("content"), *more)}
 
 
 def without_images(message: Json) -> Json:
@@ -300,11 +294,4 @@ def no_empty_answers(messages: list[Json]) -> list[Json]:
 
 
 def tool_use_as_text(messages: list[Json]) -> list[Json]:
-    mended = []
-    for message in messages:
-        if calls := objects_in(message.get("tool_calls")):
-            functions = (as_object(call.get("function")) for call in calls)
-            notes = (f"[Called {each.get('name')}: {each.get('arguments')}]" for each in functions)
-            message = with_more_content(without(message, "tool_calls"), *notes)
-        mended.append(message)
-    return strays_as_text(mended)
+    return strays_as_text(calls_as_text(messages, None, keep_results=True))

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.formats.calls.base import any_tool
+from proxy.formats.calls.base import any_tool, as_raw
 from proxy.formats.calls.json_arguments import JsonArguments
 from proxy.formats.calls.tagged.grammar import PairsGrammar, with_entities
 from proxy.formats.calls.tagged.pairs import Pairs
+from proxy.jsonio import Json
 from proxy.parsing.attempt import Attempt
 from proxy.parsing.buffer import Reading, any_of
-from proxy.parsing.dialect import Dialect, Spellings
+from proxy.parsing.dialect import Dialect, Spellings, first
 from proxy.parsing.format import BLANK
 from proxy.parsing.tools import Tools
 from proxy.parsing.values import MAX_KEY, Malformed
@@ -103,6 +104,17 @@ class Tagged(JsonArguments):
         if self.attribute_entities:
             name = name.replace("&quot;", '"').replace("&amp;", "&")
         return name, attributes
+
+    def write(self, dialect: Dialect, name: str, arguments: Json, position: int) -> str:
+        frame = "\n" * self.value_newline
+        lines = [self._written(name) + first(self.name_close)]
+        for key, value in arguments.items():
+            kind = self.string_type if isinstance(value, str) else "false"
+            attribute = f' {self.type_attribute}="{kind}"' if self.type_attribute else ""
+            tag = self.key_open[0] + self._written(key) + attribute + self.key_close[0]
+            text = frame + as_raw(value) + frame
+            lines.append(tag + first(self.value_open) + text + self.value_close[0])
+        return "\n".join([*lines, ""])
 
     def grammar(self, grammar: SchemaGrammar, dialect: Dialect, tools: Tools) -> str:
         # A model that writes types numbers its calls too.

@@ -11,11 +11,22 @@ LAYERS = [
 WITHOUT_IO = ["apis", *LAYERS[5:-2]]
 
 
+def imported(path):
+    """Each name that a file imports, as the parts of its full name."""
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ([*base, *module, alias.name] for alias in node.names)
+
+
 def test_no_import_points_up():
     for path in (ROOT / "proxy").rglob("*.py"):
         layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("proxy."):
-                assert LAYERS.index(node.module.split(".")[1]) >= LAYERS.index(layer), path
-            if isinstance(node, ast.ImportFrom | ast.Import) and layer in WITHOUT_IO:
-                assert not {"aiohttp", "asyncio"} & set(ast.unparse(node).split()), path
+        for top, *rest in imported(path):
+            if top == "proxy":
+                assert rest and rest[0] in LAYERS[LAYERS.index(layer) :], (path, rest)
+            assert not (layer in WITHOUT_IO and top in ("aiohttp", "asyncio")), (path, top)

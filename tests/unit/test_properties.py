@@ -1,13 +1,13 @@
 """Seeded properties of the parser, for every row."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.parsing.events import CallEnd, Text
-from proxy.parsing.result import regions_of
 from tests.support.formats import flat, markers_of, write_call
 from tests.support.parse import TABLE, canonical, cut_at, events_of, parse
 
@@ -52,6 +52,18 @@ def test_splits_do_not_matter(row, data, options):
         assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
 
 
+def dropped(raw, events):
+    """The stretches of `raw` that no event accounts for."""
+    spans = [(each.start, each.end) for each in events if isinstance(each, CallEnd)]
+    texts = (each for each in events if isinstance(each, Text) and each.start >= 0)
+    spans += [(each.start, each.start + len(each.text)) for each in texts]
+    stretches, position = [], 0
+    for start, end in sorted(spans):
+        stretches.append(raw[position:start])
+        position = max(position, end)  # a draft may be sent both as reasoning and as a call
+    return [*stretches, raw[position:]]
+
+
 @each_row
 @settings(max_examples=60)
 @given(st.data(), conditions)
@@ -65,14 +77,18 @@ def test_nothing_is_lost_or_said_twice(row, data, options):
             assert raw[event.start : event.start + len(event.text)] == event.text
             assert event.start >= position
             position = event.start + len(event.text)
-    stretches = regions_of(raw, events)
-    assert "".join(text for _, text in stretches) == raw
+    markup = dropped(raw, events)
     # Only a section's filler, a header or a repeated draft may take a word with it.
     has_filler = row.section_open and not row.section_holds_one_call
     has_calls = any(isinstance(event, CallEnd) for event in events)
     may_repeat = has_calls and any(closer in raw for closer in row.think_close + row.content_open)
     if not row.routes_by_header and not has_filler and not may_repeat:
-        assert not any("Ω" in text for kind, text in stretches if kind == "markup")
+        assert not any("Ω" in text for text in markup)
+    if not (has_calls or row.routes_by_header or options["finish"] == "length"):
+        # Blank space may be sent apart from its place, or stand inside a marker.
+        markers = sorted({"".join(each.split()) for each in row.markers}, key=len, reverse=True)
+        only_markers = re.compile(f"(?:{'|'.join(map(re.escape, markers))})*")
+        assert all(only_markers.fullmatch("".join(text.split())) for text in markup), markup
 
 
 @each_row

@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 LATEST := .tools/latest
 MORE_AGENTS := .tools/more-agents
+WINE := .tools/wine
 
 .PHONY: demo test lint bench bench-agents fuzz test-latest test-templates test-trained test-vllm test-agents \
-  test-pythons test-llama-swap bench-whole-runs
+  test-pythons test-wine test-llama-swap bench-whole-runs
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -53,6 +54,9 @@ test-agents: .venv/installed-dev .tools/agents/installed $(MORE_AGENTS)/installe
 
 test-gradio-5: .venv/installed-dev .tools/gradio-5/installed
 	GRADIO_PYTHON=.tools/gradio-5/bin/python $(BIN)/pytest -q tests/gradio_apps/test_replies.py $(ARGS)
+
+test-wine: .venv/installed-dev $(WINE)/installed
+	tests/loopback-only $(BIN)/pytest -q -m wine $(ARGS)
 
 test-llama-swap: .venv/installed-dev
 	$(BIN)/pytest -q -m llama_swap $(ARGS)
@@ -141,4 +145,13 @@ $(MORE_AGENTS)/installed:
 	  UV_TOOL_DIR=$(AT)/python UV_TOOL_BIN_DIR=$(AT)/bin \
 	    $(AT)/node/bin/uv tool install --quiet --python $(PYTHON) $$package || exit 1; \
 	done
+	touch $@
+
+# Windows' own Python and Node. Later versions of rpds-py do not run under Wine 8.
+$(WINE)/installed: | .venv/installed
+	micromamba create --yes --quiet --platform win-64 --prefix $(CURDIR)/$(WINE)/python \
+	  --channel conda-forge python=3.11 nodejs=22
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --platform win_amd64 --python-version 3.11 \
+	  --only-binary :all: --target $(WINE)/python/Lib/site-packages rpds-py==0.18.0 colorama \
+	  $$(sed -n '/^dependencies/,/^]/p' pyproject.toml | grep -v win32 | cut -s -d '"' -f 2)
 	touch $@

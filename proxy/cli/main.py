@@ -87,8 +87,12 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("aiohttp.server").addFilter(_without_request_bytes)
+    # On Windows click expands *, ~ and %NAME% as a shell would, even in an agent's quoted prompt.
+    expands = "--" not in sys.argv
     try:
-        sys.exit(chatsieve(prog_name="chatsieve", standalone_mode=False))
+        sys.exit(
+            chatsieve(prog_name="chatsieve", standalone_mode=False, windows_expand_args=expands)
+        )
     except click.ClickException as error:
         click.echo(f"chatsieve: {' '.join(error.format_message().split())}", err=True)
         sys.exit(error.exit_code)

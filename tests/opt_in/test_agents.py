@@ -9,10 +9,16 @@ from pathlib import Path
 import pytest
 
 from proxy.cli.launch.agents import AGENTS
-from tests.support.agent_models import DONE, THOUGHT, CountingEngine, Script, calling, direct
+from tests.support.agent_models import (
+    DONE,
+    THOUGHT,
+    CountingEngine,
+    Script,
+    calling,
+    on_llama_server,
+)
 from tests.support.agents import ARGUMENTS, PROMPT, Desk, Terminal
 from tests.support.launch import list_models, printed_files
-from tests.support.models import GLM
 from tests.support.processes import CHATSIEVE, ROOT
 from tests.support.stand_in import StandIn, answer
 
@@ -32,35 +38,36 @@ def desk(tmp_path):
     return Desk(tmp_path)
 
 
-@pytest.fixture
-def on_llama_server(llama, upstream):
-    """Returns the address of a real llama-server whose model follows the script."""
-
-    def start(script):
-        texts = [*script.replies, script.aside]
-        # The model's tokens are bytes, and only a recurrent one reads so many of them quickly.
-        flags = ["-c", 262144, "--override-kv", "mamba.context_length=int:262144", "--parallel", 1]
-        server = llama(GLM, texts, *flags, parses=True, recurrent=True)
-        direct(upstream, server, script, texts)
-        return upstream
-
-    return start
-
-
 @every_agent
-def test_an_edit_through_llama_server(agent, on_llama_server, desk):
+def test_an_edit_through_llama_server(agent, llama, upstream, desk):
     script = Script(agent, desk.work)
-    output = desk.launch(on_llama_server(script), agent, *ARGUMENTS[agent])
+    output = desk.launch(on_llama_server(llama, upstream, script), agent, *ARGUMENTS[agent])
     assert script.is_done and DONE in output, output
     assert "Model metadata" not in output  # Codex's warning
     left = {path.name for path in desk.work.iterdir() if not path.name.startswith(".aider.")}
     assert left == {".git", "note.txt"}
 
 
-@pytest.mark.parametrize("agent", EXAMPLES)
-def test_an_edit_in_a_terminal(agent, on_llama_server, desk, keep):
+@every_agent
+def test_it_finishes_although_the_model_stops_inside_its_reasoning(agent, llama, upstream, desk):
     script = Script(agent, desk.work)
-    engine = on_llama_server(script)
+    engine = on_llama_server(llama, upstream, script, stops_early=True)
+    output = desk.launch(engine, agent, *ARGUMENTS[agent])
+    assert script.is_done and DONE in output, output
+    assert script.steps_taken == len(script.replies)  # so the agent never had to ask again
+
+
+def test_without_the_rescue_that_model_leaves_the_work_undone(llama, upstream, desk):
+    script = Script("codex", desk.work)
+    engine = on_llama_server(llama, upstream, script, stops_early=True)
+    desk.launch(engine, "codex", *ARGUMENTS["codex"], flags=["--no-rescue"])
+    assert (script.steps_taken, script.is_done) == (1, False)
+
+
+@pytest.mark.parametrize("agent", EXAMPLES)
+def test_an_edit_in_a_terminal(agent, llama, upstream, desk, keep):
+    script = Script(agent, desk.work)
+    engine = on_llama_server(llama, upstream, script)
     terminal = keep(Terminal(desk, CHATSIEVE, "launch", agent, "--upstream", engine.url))
     for question, *keys in FIRST_SCREENS[agent]:
         terminal.wait_for(question)

@@ -6,9 +6,10 @@ import aiohttp
 from aiohttp import web
 
 from tests.support.agents import PROMPT
+from tests.support.chooser import Chooser
 from tests.support.formats import write_call
 from tests.support.launch import list_models
-from tests.support.llama import pick
+from tests.support.models import GLM
 from tests.support.parse import TABLE, tools_of
 from tests.support.stand_in import answer
 
@@ -59,8 +60,10 @@ class Script:
         calls = [*(reading(agent, each) for each in [*paths, self.note]), editing(agent, self.note)]
         self.replies = [*(calling(*call) for call in calls), f"Good.</think>{DONE}"]
         if agent == "aider":  # it offers no tools, and takes a whole file from the answer
-            edit = f"{THOUGHT}</think>{DONE}\n\nnote.txt\n```\n{NEW}\n```\n"
-            self.replies = [*(f"Hm.</think>{page(each.stem)}" for each in paths), edit]
+            steps = [*((page(each.stem), each.stem) for each in paths), (DONE, NEW)]
+            self.replies = [
+                f"{THOUGHT}</think>{words}\n\nnote.txt\n```\n{text}\n```\n" for words, text in steps
+            ]
         self.aside = f"Hm.</think>{SUMMARY}"
 
     @property
@@ -124,17 +127,25 @@ def overflow(tokens, size):
     return {"error": error | {"type": "exceed_context_size_error"} | numbers}
 
 
-def direct(stand_in, server, script, texts):
-    """Relays to a llama-server whose model knows `texts`, and biases it to the script's next one.
+def on_llama_server(llama, stand_in, script, stops_early=False):
+    """Makes the stand-in a relay to a real llama-server, whose model follows the script.
 
-    A bias only picks the text. The real template, grammar and sampler still decide what comes out.
+    The relay only biases a reply's first token. The real template, grammar and sampler do the rest.
+    With `stops_early`, the model's first choice is to end every turn inside its reasoning.
     """
+    replies = [*script.replies, script.aside]
+    starts = {reply: f"Step {number}, then. " for number, reply in enumerate(replies)}
+    choices = {start: [None, reply] if stops_early else [reply] for reply, start in starts.items()}
+    model = Chooser(GLM, choices | {reply: [None] for reply in replies})
+    # The prompt's tokens are bytes, and only a recurrent model reads so many of them quickly.
+    flags = ["-c", 262144, "--override-kv", "mamba.context_length=int:262144", "--parallel", 1]
+    server = llama(GLM, model, *flags, parses=True, recurrent=True)
     requests = {}  # by their prompts
 
     async def relay(request):
         body = await request.json() if request.body_exists else None
         if request.path == "/completion" and str(body["prompt"]) in requests:
-            body |= pick(texts.index(script.reply_to(requests[body["prompt"]])))
+            body |= model.begins(starts[script.reply_to(requests[body["prompt"]])])
         async with (
             aiohttp.ClientSession() as http,
             http.request(request.method, server.url + request.raw_path, json=body) as reply,
@@ -145,3 +156,4 @@ def direct(stand_in, server, script, texts):
         return web.Response(status=reply.status, body=data, content_type=reply.content_type)
 
     stand_in.chat = stand_in.other = relay
+    return stand_in

@@ -14,7 +14,15 @@ PROMPT = "Correct the note."
 # One task with no questions asked, in which the agent may read and edit files.
 ARGUMENTS = {
     "pi": ["-p", PROMPT],
-    "aider": ["--yes-always", "--no-git", "--no-check-update", "note.txt", "--message", PROMPT],
+    "aider": [
+        "--yes-always",
+        "--no-git",
+        "--no-pretty",
+        "--no-check-update",
+        "note.txt",
+        "--message",
+        PROMPT,
+    ],
     "cline": ["--act", "--auto-approve", "true", PROMPT],
     "codex": ["exec", "-s", "workspace-write", PROMPT],
     "opencode": ["run", "--pure", PROMPT],

@@ -17,6 +17,9 @@ from proxy.cli.launch.agents.agent import (
 from proxy.jsonio import Json, as_object, load_object
 
 _OVERHEAD = 24576  # about 12,000 tokens of instructions, and 13,000 that it keeps free
+# Told of less, it compacts every other turn, and then gives the task up. The difference from the
+# smallest real context comes out of the 13,000 free tokens.
+_LEAST_TOLD = 40000
 # Its own choice, the auto mode, has the model judge each command in a prompt of 31,000 tokens, and
 # refuses the command if that takes a minute.
 _ASKING_MODE = "default"
@@ -72,7 +75,7 @@ def _variables(target: Target) -> dict[str, str]:
     if target.context_size:
         # The history and the reply share what is left, or it would compact on every turn.
         reply_size = min(target.reply_size, (target.context_size - _OVERHEAD) // 2)
-        variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(target.context_size)
+        variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(max(target.context_size, _LEAST_TOLD))
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(reply_size)
     return variables
 

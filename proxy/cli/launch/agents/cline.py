@@ -12,8 +12,6 @@ from proxy.cli.launch.agents.agent import (
     as_json,
 )
 
-_KIND = "openai-compatible"
-
 
 class Cline(Agent):
     title = "Cline"
@@ -33,7 +31,7 @@ class Cline(Agent):
             providers: _providers(target, target.key or NO_KEY),
             folder / "models.json": _models(target),
         }
-        return Setup(["--provider", _KIND, "--model", target.model], variables, files)
+        return Setup(["--provider", PROVIDER, "--model", target.model], variables, files)
 
     def lasting(self, target: Target, user: Invocation) -> dict[str, str]:
         key = "THE ENGINE'S KEY" if target.key else NO_KEY
@@ -45,13 +43,13 @@ class Cline(Agent):
 
 def _providers(target: Target, key: str) -> str:
     settings = {
-        "provider": _KIND,
+        "provider": PROVIDER,
         "baseUrl": target.openai_url,
         "apiKey": key,
         "model": target.model,
     }
     entry = {"settings": settings, "updatedAt": "2026-01-01T00:00:00Z", "tokenSource": "manual"}
-    return as_json({"version": 1, "lastUsedProvider": _KIND, "providers": {_KIND: entry}})
+    return as_json({"version": 1, "lastUsedProvider": PROVIDER, "providers": {PROVIDER: entry}})
 
 
 def _models(target: Target) -> str:
@@ -64,4 +62,4 @@ def _models(target: Target) -> str:
     }
     provider = {"name": PROVIDER, "baseUrl": target.openai_url, "defaultModelId": target.model}
     entry = {"provider": provider, "models": {target.model: model}}
-    return as_json({"version": 1, "providers": {_KIND: entry}})
+    return as_json({"version": 1, "providers": {PROVIDER: entry}})

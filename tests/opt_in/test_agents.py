@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -103,7 +102,7 @@ def long_task(agent, upstream, desk, size, claimed=None):
     if agent == "aider":  # its history grows only by the user's messages
         arguments, typed = arguments[:-2], f"{PROMPT}\n" * (len(script.replies) + 2)
     output = desk.launch(engine, agent, *arguments, flags=GLM_FLAGS, typed=typed, check=False)
-    print(engine.prompt_sizes, engine.overflows, output[-3000:])
+    print(engine.prompt_sizes, engine.asides, engine.overflows, output[-3000:])
     return script, engine, output
 
 
@@ -111,9 +110,8 @@ def long_task(agent, upstream, desk, size, claimed=None):
 def test_it_compacts_before_the_smallest_context_is_full(agent, upstream, desk):
     script, engine, _ = long_task(agent, upstream, desk, AGENTS[agent].smallest_context)
     assert (script.is_done, engine.overflows) == (True, 0)
-    sizes = engine.prompt_sizes
-    shrinks = sum(after < before for before, after in pairwise(sizes))
-    assert shrinks < len(sizes) / 2 or agent == "aider"  # which summarises after every reply
+    # Compacting on most turns would be no use. Only aider's short history is meant for that.
+    assert engine.asides < len(engine.prompt_sizes) / 2 or agent == "aider"
 
 
 @every_agent

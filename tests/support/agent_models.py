@@ -102,7 +102,7 @@ class CountingEngine:
 
     def __init__(self, stand_in, script, size=65536, claimed=None):
         self.url, self._script, self._sizes = stand_in.url, script, (claimed or size, size)
-        self.prompt_sizes, self.overflows = [], 0
+        self.prompt_sizes, self.asides, self.overflows = [], 0, 0
         list_models(stand_in, {"org/local": claimed or size}, key="secret")
         stand_in.chat = self._chat
 
@@ -115,6 +115,7 @@ class CountingEngine:
             self.overflows += 1
             return web.json_response(overflow(tokens, size), status=400)
         self.prompt_sizes += [tokens] * is_task
+        self.asides += not is_task
         usage = {"prompt_tokens": tokens, "completion_tokens": 40, "total_tokens": tokens + 40}
         return await answer(request, self._script.reply_to(body), usage=usage)
 
@@ -146,6 +147,8 @@ def on_llama_server(llama, stand_in, script, stops_early=False):
         body = await request.json() if request.body_exists else None
         if request.path == "/completion" and str(body["prompt"]) in requests:
             body |= model.begins(starts[script.reply_to(requests[body["prompt"]])])
+            # A reply is two tokens. But where a title's schema forbids them, the model babbles.
+            body |= {"n_predict": 20, "max_tokens": 20}
         async with (
             aiohttp.ClientSession() as http,
             http.request(request.method, server.url + request.raw_path, json=body) as reply,

@@ -19,7 +19,7 @@ _SETTINGS = ".aider.model.settings.yml"
 class Aider(Agent):
     title = "aider"
     install = "uv tool install --python 3.12 aider-chat"
-    first_request = 600
+    first_request = 700
     smallest_context = 8192
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:

@@ -16,8 +16,8 @@ from proxy.cli.launch.agents.agent import (
 class Cline(Agent):
     title = "Cline"
     install = "npm install -g cline"
-    first_request = 5000
-    smallest_context = 16384
+    first_request = 5700
+    smallest_context = 32768
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:
         providers = folder / "providers.json"

@@ -24,7 +24,7 @@ class Codex(Agent):
     title = "Codex"
     install = "npm install -g @openai/codex"
     apis = ("responses",)
-    first_request = 8700
+    first_request = 6400
     smallest_context = 16384
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:

@@ -11,7 +11,7 @@ _KEY = "COPILOT_PROVIDER_API_KEY"
 class Copilot(Agent):
     title = "Copilot CLI"
     install = "npm install -g @github/copilot"
-    first_request = 12000
+    first_request = 11100
     smallest_context = 32768
     provider_variables = ("COPILOT_PROVIDER*",)
 

@@ -24,7 +24,7 @@ _SIDE_TASKS = (
 class Hermes(Agent):
     title = "Hermes Agent"
     install = "uv tool install hermes-agent"
-    first_request = 13000
+    first_request = 14200
     smallest_context = 64000
     provider_variables = ("HERMES_INFERENCE_*", "CUSTOM_BASE_URL")
 

@@ -23,7 +23,7 @@ _GATEWAY_PORT = 19789  # not the usual one, where the user's own gateway would t
 class OpenClaw(Agent):
     title = "OpenClaw"
     install = "npm install -g openclaw"
-    first_request = 12000
+    first_request = 8700
     smallest_context = 32768
     # It turns on any provider for which it finds a key.
     provider_variables = ("OPENCLAW_*", "*_API_KEY")

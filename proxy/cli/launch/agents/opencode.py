@@ -12,7 +12,7 @@ _CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 class Opencode(Agent):
     title = "opencode"
     install = "npm install -g opencode-ai"
-    first_request = 7200
+    first_request = 7300
     smallest_context = 16384
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:
@@ -23,7 +23,8 @@ class Opencode(Agent):
         return Setup(variables={_CONFIG_VARIABLE: json.dumps(config)})
 
     def lasting(self, target: Target, user: Invocation) -> dict[str, str]:
-        return {"~/.config/opencode/opencode.json": as_json(_settings(target))}
+        settings = {"$schema": "https://opencode.ai/config.json"} | _settings(target)
+        return {"~/.config/opencode/opencode.json": as_json(settings)}
 
 
 def _settings(target: Target) -> Json:

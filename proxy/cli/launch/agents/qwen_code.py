@@ -37,7 +37,7 @@ _SIDE_MODELS = ("fastModel", "advisorModel", "visionModel", "compactionModel", "
 class QwenCode(Agent):
     title = "Qwen Code"
     install = "npm install -g @qwen-code/qwen-code"
-    first_request = 17600
+    first_request = 15000
     smallest_context = 65536
 
     def for_one_run(self, target: Target, user: Invocation, folder: Path) -> Setup:
@@ -49,7 +49,7 @@ class QwenCode(Agent):
         return Setup(["--auth-type", "openai", "--model", target.model], variables, files)
 
     def lasting(self, target: Target, user: Invocation) -> dict[str, str]:
-        return {"~/.qwen/settings.json": as_json(_settings(target) | _DEFAULTS)}
+        return {"~/.qwen/settings.json": as_json({"$version": 4} | _settings(target) | _DEFAULTS)}
 
 
 def _settings(target: Target) -> Json:

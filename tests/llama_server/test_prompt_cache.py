@@ -59,7 +59,8 @@ def total(server):
 class Agent:
     """A client that sends each reply back as it came. `waited` is of its last request."""
 
-    def __init__(self, server, proxy, system, task="Task one.", key="one"):
+    def __init__(self, server, proxy, system, task="Task one.", key="one", model="local"):
+        self.model = model
         self.server, self.proxy, self.headers = server, proxy, {"Authorization": f"Bearer {key}"}
         self.messages = [{"role": "system", "content": text(system, 2500)}]
         self.tools = [tool("read_file"), tool("edit")]
@@ -71,7 +72,7 @@ class Agent:
 
     def ask(self, **more):
         before, fields = total(self.server), {"messages": self.messages, "tools": self.tools} | more
-        self.reply = chat(self.proxy, self.headers, **{"model": "local", "max_tokens": 20} | fields)
+        self.reply = chat(self.proxy, self.headers, **{"model": self.model, "max_tokens": 20} | fields)
         assert self.reply.response.status == 200, self.reply.response.body
         self.waited = total(self.server) - before
         self.messages.append(self.reply.response.json()["choices"][0]["message"])
@@ -88,7 +89,7 @@ class Agent:
         """Has the task answered, and waits until the next prompt is processed."""
         self.ask()
         before = total(self.server)
-        eventually(lambda: total(self.server) - before > 1800 + 3 * len(HERMES.call) // 20)
+        eventually(lambda: total(self.server) - before > 3 * 600)
         return self
 
 

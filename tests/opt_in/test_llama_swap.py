@@ -2,11 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from tests.llama_server.test_llama_server import doctor, loop_texts, tool_loop
 from tests.support.admin import ADMIN, newest
+from tests.llama_server.test_prompt_cache import CHOICES, LITTLE, MODEL, Agent
+from tests.support.chooser import Chooser
 from tests.support.llama import pick, required, write_model
 from tests.support.models import HARMONY, HERMES, LAGUNA
 from tests.support.processes import Process, eventually, free_port, listens
@@ -126,3 +129,40 @@ def test_the_inspector_has_the_cache_figures_and_the_engines_own_calls(stream, s
     third = ask("thorough", *later * 2)
     assert (third["labels"], third["cache_miss"]["cause"]) == (["cache miss"], "system")
     assert first["conversation"] == second["conversation"] == third["conversation"] is not None
+
+
+@pytest.fixture
+def two_models(swap, tmp_path):
+    """llama-swap with room for one of two recurrent models, and a way to talk to each."""
+    (chooser := Chooser(MODEL, CHOICES)).write(path := tmp_path / "chooser.gguf", recurrent=True)
+    flags = f"--threads 1 --metrics -m {path} --slot-save-path {tmp_path}"
+    command = {"cmd": f"{required('llama-server')} --port ${{PORT}} {flags}"}
+    server = swap(changes={"one": command, "org/two": command})
+
+    def agent(proxy, name):
+        url, calling = f"{server.url}/upstream/{name}", chooser.begins(HERMES.call)
+        return Agent(SimpleNamespace(url=url, calling=calling), proxy, name, model=name)
+
+    return server, agent
+
+
+@pytest.mark.parametrize("route", ["auto", "raw"])
+def test_a_pause_is_used_and_swaps_no_model(route, two_models, start_proxy):
+    server, agent_of = two_models
+    proxy = start_proxy(server, "--route", route, "--verbose")
+    agent = agent_of(proxy, "one").work().finish()
+    assert agent.tell("Task two.").ask().waited < LITTLE
+    agent.tell("Task three.").work().ask()
+    assert chat(proxy, model="org/two", tools=None).content == "Done."
+    eventually(lambda: "is not idle" in proxy.log)
+    assert server.log.count("Health check passed") == 2
+
+
+def test_a_saved_prompt_comes_back_after_a_swap(two_models, start_proxy, tmp_path):
+    server, agent_of = two_models
+    proxy = start_proxy(server, "--save-prompts", 2, env={"XDG_STATE_HOME": str(tmp_path)})
+    agent = agent_of(proxy, "one").work().ask()
+    eventually(lambda: any(b"tokens" in it.read_bytes() for it in tmp_path.glob("chatsieve/*.json")))
+    agent_of(proxy, "org/two").ask()
+    assert agent.tell("Task two.").ask().waited < LITTLE
+    assert server.log.count("Health check passed") == 3

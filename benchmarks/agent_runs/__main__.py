@@ -39,6 +39,7 @@ def play(agent, loads_a_tool, proxy_command, model_file, tokens):
     with contextlib.ExitStack() as stack:
         flags = ("-m", model_file, "-a", "local", "-t", 1, "--metrics", "-c", 2 * script.CONTEXT)
         flags += ("--override-kv", f"mamba.context_length=int:{2 * script.CONTEXT}")
+        flags += () if proxy_command else ("--chat-template-file", model_file.with_suffix(".jinja"))
         url = engine = serve(stack, required("llama-server"), *flags)[0]
         if proxy_command:
             url, _ = serve(stack, *proxy_command, "--upstream", engine, *ALL_APIS)

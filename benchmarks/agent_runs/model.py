@@ -10,10 +10,16 @@ from tests.support import tiny_model
 
 THOUGHT = "I will go on with the next step of the task.\n"
 _STRONG, _WEAK, BIAS = 200, 100, 50  # logits
+_REFUSAL = "raise_exception('System message must be at the beginning.')"
+_LATE_SYSTEM = r"'<|im_start|>system\n' + content + '<|im_end|>\n'"
 
 
 def write(path, llama_cpp, actions):
-    """Returns the token of each action."""
+    """Returns the token of each action.
+
+    The template refuses the late system messages of Claude Code and Codex. For llama-server alone,
+    one that takes them is written beside the model.
+    """
     fields = gguf.GGUFReader(llama_cpp / "models/ggml-vocab-qwen35.gguf").fields
     tokens, kinds, merges, pre = (
         fields[f"tokenizer.ggml.{name}"].contents()
@@ -37,6 +43,7 @@ def write(path, llama_cpp, actions):
         return values
 
     template = (llama_cpp / "models/templates/Qwen3.5-4B.jinja").read_text()
+    path.with_suffix(".jinja").write_text(template.replace(_REFUSAL, _LATE_SYSTEM))
     vocabulary = tiny_model.Vocabulary(tokens, kinds, merges, pre, end, end)
     words = dict.fromkeys(ours, tiny_model.USER_DEFINED)
     tiny_model.write_gguf(path, words, template, vocabulary, weights, recurrent=True)

@@ -12,7 +12,7 @@ from proxy.jsonio import Json, objects_in
 from proxy.wire.errors import ApiError
 
 # Whatever fails here costs only time. The request itself follows, and reports any fault.
-FAULTS = (ApiError, TimeoutError, LookupError, TypeError, ValueError)
+FAULTS = (ApiError, TimeoutError, LookupError, TypeError, ValueError, RuntimeError)
 WORTH_KEEPING = 2000  # characters of a prompt
 
 

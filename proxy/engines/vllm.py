@@ -79,10 +79,7 @@ class Vllm(Engine):
         return _RawTextRoute(self.link, request, profile)
 
     def can_go_on(self, route: Route) -> bool:
-        messages = objects_in(route.request.get("messages"))
-        parts = (part for message in messages for part in objects_in(message.get("content")))
-        # /v1/completions takes no media.
-        return isinstance(route, _RawTextRoute) and all("text" in part for part in parts)
+        return isinstance(route, _RawTextRoute) and not _has_media(route.request)
 
     async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
         tokens = await self._prompt_tokens(request) + (await self.tokenize(text) if text else [])
@@ -121,12 +118,18 @@ class _VllmCache(PromptCache):
     can_preload = True
 
     async def tokens_of(self, prompt: str) -> list[int]:
-        return await Vllm(self.link).tokenize(prompt)
+        return [] if _has_media(self.request) else await Vllm(self.link).tokenize(prompt)
 
     async def preload(self, tokens: list[int]) -> bool:
         salt = {key: self.request[key] for key in ("cache_salt",) if key in self.request}
         await self.link.post("/v1/completions", {"prompt": tokens, "max_tokens": 1} | salt)
         return True
+
+
+def _has_media(request: Json) -> bool:
+    """/v1/completions takes none."""
+    messages = objects_in(request.get("messages"))
+    return any("text" not in part for each in messages for part in objects_in(each.get("content")))
 
 
 def _is_harmony(profile: Profile) -> bool:

@@ -72,7 +72,9 @@ class Agent:
 
     def ask(self, **more):
         before, fields = total(self.server), {"messages": self.messages, "tools": self.tools} | more
-        self.reply = chat(self.proxy, self.headers, **{"model": self.model, "max_tokens": 20} | fields)
+        self.reply = chat(
+            self.proxy, self.headers, **{"model": self.model, "max_tokens": 20} | fields
+        )
         assert self.reply.response.status == 200, self.reply.response.body
         self.waited = total(self.server) - before
         self.messages.append(self.reply.response.json()["choices"][0]["message"])

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.llama_server.test_llama_server import doctor, loop_texts, tool_loop
-from tests.support.admin import ADMIN, newest
 from tests.llama_server.test_prompt_cache import CHOICES, LITTLE, MODEL, Agent
+from tests.support.admin import ADMIN, newest
 from tests.support.chooser import Chooser
 from tests.support.llama import pick, required, write_model
 from tests.support.models import HARMONY, HERMES, LAGUNA
@@ -162,7 +162,9 @@ def test_a_saved_prompt_comes_back_after_a_swap(two_models, start_proxy, tmp_pat
     server, agent_of = two_models
     proxy = start_proxy(server, "--save-prompts", 2, env={"XDG_STATE_HOME": str(tmp_path)})
     agent = agent_of(proxy, "one").work().ask()
-    eventually(lambda: any(b"tokens" in it.read_bytes() for it in tmp_path.glob("chatsieve/*.json")))
+    eventually(
+        lambda: any(b"tokens" in it.read_bytes() for it in tmp_path.glob("chatsieve/*.json"))
+    )
     agent_of(proxy, "org/two").ask()
     assert agent.tell("Task two.").ask().waited < LITTLE
     assert server.log.count("Health check passed") == 3

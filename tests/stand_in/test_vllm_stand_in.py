@@ -7,6 +7,7 @@ from aiohttp import web
 
 from tests.support.gbnf_matcher import Matcher
 from tests.support.models import HERMES
+from tests.support.processes import eventually
 from tests.support.stand_in import answer
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch
 
@@ -126,3 +127,13 @@ def test_messages_on_vllm(vllm, start_proxy):
     assert fetch(f"{url}/count_tokens", request).json() == {"input_tokens": len(render(request))}
     long = request | {"messages": [{"role": "user", "content": "x" * CONTEXT}]}
     assert fetch(url, long).json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_the_next_prompt_is_sent_during_a_pause(vllm, start_proxy):
+    messages = [{"role": "user", "content": "x" * 2500}]
+    vllm.chat = lambda request: answer(request, "Done. " * 100, model="local")
+    chat(start_proxy(vllm), model="local", messages=messages, tools=None, cache_salt="mine")
+    (sent,) = eventually(lambda: [it.json() for it in vllm.seen if it.target == "/v1/completions"])
+    following = render({"messages": [*messages, {"content": ("Done. " * 100).strip()}]})
+    assert "".join(map(chr, sent["prompt"]))[:3100] == following[:3100]
+    assert (sent["max_tokens"], sent["cache_salt"]) == (1, "mine")

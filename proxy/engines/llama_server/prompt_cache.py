@@ -72,6 +72,8 @@ class LlamaCache(PromptCache):
         is_lasting &= tokens - system > _WORTH_A_COPY
         if outline.name in known.served:
             known.served[outline.name] = Served(self._number, tokens, is_lasting)
+        if cached and known.keeps == "nothing" and "cache_prompt" not in self._fields:
+            known.keeps = None  # another client came between the steps of the probe
         if self._is_from_ram:
             known.misses = 0 if cached or outline.has_new_system else known.misses + 1
         if cached < system / 2:
@@ -95,6 +97,8 @@ class LlamaCache(PromptCache):
         known, name = self._known, self.outline.name
         if known.requests != self._number and self._uses_ram:
             await self._fetch(await self._slots.look(), known.served.get(name))
+        elif known.requests != self._number and self.link.info.slots == 1:
+            return False  # it might overwrite a later conversation, of which there is no copy
         self._number = known.requests = known.requests + 1
         result = await self._slots.process(tokens, self._fields)
         known.served[name] = Served(self._number, result["tokens_evaluated"], True)
@@ -159,13 +163,12 @@ class LlamaCache(PromptCache):
             return
         # A slot shows only its size, which two conversations may share.
         sizes = [each.tokens for each in self._known.served.values()]
-        if not any(
-            slot.holds(served.tokens) and sum(map(slot.holds, sizes)) == 1 for slot in slots
-        ):
-            for slot in slots:
-                if not (slot.is_busy or slot.is_spare):
-                    self._is_from_ram = True
-                    await self._slots.move_to_ram(slot.id)
+        if any(slot.holds(served.tokens) and sum(map(slot.holds, sizes)) == 1 for slot in slots):
+            return
+        for slot in slots:
+            if not (slot.is_busy or slot.is_spare):
+                self._is_from_ram = True
+                await self._slots.move_to_ram(slot.id)
 
     async def _restore(self, slots: list[Slot]) -> None:
         known, saved = self._known, SavedPrompts(self.link, self.outline)

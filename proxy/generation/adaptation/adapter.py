@@ -3,6 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
+from proxy import workers
 from proxy.engines.openai import Engine
 from proxy.engines.prompt_cache import FAULTS
 from proxy.formats.detection import calls_as_text
@@ -51,7 +52,10 @@ class Adapter:
         given = request.get("messages")
         if not (given and given == objects_in(given)):
             return Adapted(asked, request, [])  # the engine gives its own error
-        conversation = conversation_of(origin.credentials, engine.info.model, request)
+        is_large = len(origin.raw) > workers.LARGE_REQUEST or len(given) > workers.MANY_VALUES
+        conversation = await workers.call(
+            is_large, conversation_of, origin.credentials, engine.info.model, request
+        )
         self.memory.recognise(conversation)
         changes: list[str] = []
         request = self._with_steady_tools(request, conversation, profile, engine, changes)

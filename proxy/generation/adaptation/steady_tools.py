@@ -37,7 +37,7 @@ def describe_changes(conversation: Conversation, newest: int) -> list[Json]:
     `newest` is the place for a change that no message speaks of.
     """
     previous, tools = conversation.previous, _by_name(conversation.tools)
-    if previous and conversation.shared > 1 and previous.listed_tools:
+    if previous and conversation.shared and conversation.answered and previous.listed_tools:
         listed = previous.listed_tools
         loaded = _loaded(conversation.messages, conversation.shared)
     else:

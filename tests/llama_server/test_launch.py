@@ -8,6 +8,7 @@ from tests.support.launch import fake_agents
 from tests.support.llama import write_model
 from tests.support.models import HERMES, LAGUNA
 from tests.support.processes import run
+from tests.support.projector import write_projector
 
 
 def test_the_context_is_that_of_one_slot(llama, tmp_path):
@@ -18,6 +19,20 @@ def test_the_context_is_that_of_one_slot(llama, tmp_path):
     argv = json.loads(run("launch", "codex", env=env).stdout)["argv"]
     assert {'model="local"', "model_context_window=20480"} <= set(argv)
     assert "has 20480; start llama-server with -c" in run("launch", "claude", env=env).stderr
+
+
+def test_an_agent_is_told_whether_the_model_sees_images(llama, tmp_path):
+    def inputs(server, *flags):
+        result = run(
+            "launch", "opencode", "--upstream", server.url, *flags, env=fake_agents(tmp_path)
+        )
+        settings = json.loads(json.loads(result.stdout)["env"]["OPENCODE_CONFIG_CONTENT"])
+        return settings["provider"]["chatsieve"]["models"]["local"]["modalities"]["input"]
+
+    assert inputs(llama(HERMES)) == ["text"]
+    write_projector(tmp_path / "eyes.gguf")
+    seeing = llama(HERMES, (), "--mmproj", tmp_path / "eyes.gguf")
+    assert (inputs(seeing), inputs(seeing, "--no-vision")) == (["text", "image"], ["text"])
 
 
 def test_a_router(llama, tmp_path):

@@ -198,7 +198,7 @@ def test_a_lasting_setup(agent, upstream, start_proxy, desk):
     engine = CountingEngine(upstream, script)
     proxy = start_proxy(upstream, "--api", "messages", "--api", "responses", *GLM_FLAGS)
     for place, text in printed_files(desk.launch(engine, agent, flags=["--print"])).items():
-        text = text.replace("THE ENGINE'S KEY", "secret")
+        text = text.replace("YOUR_KEY", "secret")
         desk.save(place, text.replace("http://127.0.0.1:8080", proxy.url))
     shell = ["sh", "-c", '. ~/.profile; exec "$@"', "sh"] if agent == "copilot" else []
     desk.run(*shell, agent, *ARGUMENTS[agent], CHATSIEVE_API_KEY="secret")

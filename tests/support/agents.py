@@ -9,7 +9,7 @@ from tests.support.processes import CHATSIEVE, ROOT, clean_environment, eventual
 
 MODULES = ROOT / ".tools/agents/node_modules"
 MORE = ROOT / ".tools/more-agents"
-TIMEOUT = 240  # seconds
+TIMEOUT = 600  # seconds
 PROMPT = "Correct the note."
 # One task with no questions asked, in which the agent may read and edit files.
 ARGUMENTS = {
@@ -54,6 +54,7 @@ class Desk:
             "TMPDIR": str(self.temp),  # Codex cannot edit if its home is in there
             "LANG": "C.UTF-8",
             "PYTHONPATH": clean_environment().get("PYTHONPATH", ""),
+            "NODE_COMPILE_CACHE": str(MORE / "compile-cache"),  # or each start compiles anew
             "DO_NOT_TRACK": "1",
             "HERMES_DISABLE_LAZY_INSTALLS": "1",
         } | {f"OPENCODE_DISABLE_{name}": "1" for name in off}

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 from yarl import URL
 
-from proxy.cli.launch.agents.agent import KEY_VARIABLE, Agent, Invocation, Target
+from proxy.cli.launch.agents.agent import KEY_PLACEHOLDER, KEY_VARIABLE, Agent, Invocation, Target
 from proxy.cli.options import OPTIONS
 from proxy.settings import Settings
 
@@ -30,11 +30,13 @@ def print_setup(
     url = str(URL.build(scheme="http", host=host, port=port))
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     click.echo(f"# Keep this running:\n{join(['chatsieve', *words])}\n")
-    if target.key:
+    files = agent.lasting(replace(target, url=url), user)
+    if any(KEY_PLACEHOLDER in text for text in files.values()):
+        click.echo(f"# Write the engine's key in place of {KEY_PLACEHOLDER}.\n")
+    elif target.key:
         click.echo(f"# Set {KEY_VARIABLE} to the engine's key wherever {agent.title} runs.\n")
     if unwanted := sorted(filter(agent.could_redirect, user.variables)):
         click.echo(f"# Unset these, which may lead to a cloud: {' '.join(unwanted)}\n")
-    files = agent.lasting(replace(target, url=url), user)
     click.echo("\n\n".join(f"# Put this in {place}:\n{text}" for place, text in files.items()))
 
 

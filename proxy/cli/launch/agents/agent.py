@@ -17,6 +17,7 @@ from pathlib import Path
 import click
 
 KEY_VARIABLE = "CHATSIEVE_API_KEY"
+KEY_PLACEHOLDER = "YOUR_KEY"  # printed where an agent's config cannot name a variable
 NO_KEY = "none"  # for the agents that refuse to start without one
 PROVIDER = "chatsieve"  # our name among an agent's providers of models
 PATIENCE = 3600  # seconds; a slow machine needs far longer for a reply than agents expect

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from proxy.cli.launch.agents.agent import (
+    KEY_PLACEHOLDER,
     NO_KEY,
     PATIENCE,
     Agent,
@@ -38,7 +39,7 @@ class Aider(Agent):
         return {
             "~/.aider.conf.yml": "\n".join(lines),
             f"~/{_METADATA}": _metadata(target),
-            f"~/{_SETTINGS}": _settings(target, "THE ENGINE'S KEY" if target.key else NO_KEY),
+            f"~/{_SETTINGS}": _settings(target, KEY_PLACEHOLDER if target.key else NO_KEY),
         }
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from proxy.cli.launch.agents.agent import (
+    KEY_PLACEHOLDER,
     NO_KEY,
     PROVIDER,
     Agent,
@@ -34,7 +35,7 @@ class Cline(Agent):
         return Setup(["--provider", PROVIDER, "--model", target.model], variables, files)
 
     def lasting(self, target: Target, user: Invocation) -> dict[str, str]:
-        key = "THE ENGINE'S KEY" if target.key else NO_KEY
+        key = KEY_PLACEHOLDER if target.key else NO_KEY
         return {
             "~/.cline/data/settings/providers.json": _providers(target, key),
             "~/.cline/data/settings/models.json": _models(target),

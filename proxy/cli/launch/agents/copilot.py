@@ -1,9 +1,10 @@
 """Copilot CLI takes another provider from variables, and then needs no GitHub account."""
 
 import shlex
+import sys
 from pathlib import Path
 
-from proxy.cli.launch.agents.agent import KEY_VARIABLE, Agent, Invocation, Setup, Target
+from proxy.cli.launch.agents.agent import KEY_PLACEHOLDER, Agent, Invocation, Setup, Target
 
 _KEY = "COPILOT_PROVIDER_API_KEY"
 
@@ -19,9 +20,11 @@ class Copilot(Agent):
         return Setup(variables=_variables(target) | ({_KEY: target.key} if target.key else {}))
 
     def lasting(self, target: Target, user: Invocation) -> dict[str, str]:
-        lines = [f"export {name}={shlex.quote(text)}" for name, text in _variables(target).items()]
-        if target.key:
-            lines.append(f'export {_KEY}="${KEY_VARIABLE}"')
+        variables = _variables(target) | ({_KEY: KEY_PLACEHOLDER} if target.key else {})
+        if sys.platform == "win32":
+            lines = [f'setx {name} "{text}"' for name, text in variables.items()]
+            return {"a terminal, once": "\n".join(lines)}
+        lines = [f"export {name}={shlex.quote(text)}" for name, text in variables.items()]
         return {"~/.profile, or wherever you set variables": "\n".join(lines)}
 
 

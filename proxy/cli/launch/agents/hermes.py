@@ -54,6 +54,7 @@ def _config(target: Target) -> str:
     return as_json(
         {
             "model": endpoint | model,
+            "agent": {"local_stream_stale_timeout": PATIENCE},
             "fallback_providers": [],
             "fallback_model": [],
             "delegation": {"provider": "", "model": "", "base_url": ""},

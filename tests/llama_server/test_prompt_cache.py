@@ -272,6 +272,8 @@ def test_append_only_keeps_finished_turns_and_describes_a_tool_in_place(server, 
         assert agent.tell(text(words, 600)).waited < 2500 + 600 + LITTLE
     agent.tools.insert(0, tool("read_file"))
     assert agent.work(1).waited < 600 + 400 + LITTLE
+    agent.tools.append(tool("after_a_result"))
+    assert 600 + 300 < agent.work(1).waited < 600 + 400 + LITTLE
     assert agent.work(1).waited < 600 + LITTLE
 
 

@@ -115,4 +115,5 @@ def test_a_withdrawn_tool_stays_in_the_list_and_the_model_is_told():
     memory, _ = remembering(said(*HISTORY[:4]), tools=[READ, EDIT])
     conversation = sent(memory, said(*HISTORY), tools=[READ])
     assert steady_tools.describe_changes(conversation, 5) == [READ, EDIT]
-    assert conversation.notes == [(5, "the tool edit", "The tool edit can no longer be called.")]
+    notes = [(note.place, note.text) for note in conversation.notes]
+    assert notes == [(5, "The tool edit can no longer be called.")]

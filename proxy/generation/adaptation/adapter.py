@@ -17,7 +17,7 @@ from proxy.generation.adaptation import (
     mends,
     steady_tools,
 )
-from proxy.generation.adaptation.memory import Conversation, Memory, conversation_of
+from proxy.generation.adaptation.memory import Conversation, Memory, Note, conversation_of
 from proxy.generation.adaptation.spliced_prompt import spliced
 from proxy.generation.adaptation.template import Template
 from proxy.jsonio import Json, dumps, objects_in, without
@@ -116,11 +116,8 @@ class Adapter:
         changes += ["dropped reasoning is put back"] * (messages is not conversation.messages)
         if self._settings.show_schema:
             conversation.tell(_ANSWER, answer_note.note_for(request), _newest_place(conversation))
-        messages = list(messages)
-        for place, topic, text in conversation.notes:
-            if text:
-                messages[place] = mends.with_more_content(messages[place], text)
-                changes.append(f"a note on {topic:.100} is added to message {place + 1}")
+        notes = [note for note in conversation.notes if note.text]
+        changes += [f"a note on {it.topic:.100} is added at message {it.place + 1}" for it in notes]
         conversation.template_arguments = chat.template_arguments(request) | {
             key: request[key] for key in ("reasoning_effort",) if key in request
         }
@@ -131,7 +128,7 @@ class Adapter:
         )
         tools = len(dumps(conversation.listed_tools))
         conversation.size = tools + conversation.ends[-1] + added
-        return request | {"messages": messages}
+        return request | {"messages": _with_notes(messages, notes) if notes else messages}
 
     async def _with_kept_reasoning(
         self, request: Json, conversation: Conversation, profile: Profile, engine: Engine
@@ -149,6 +146,20 @@ class Adapter:
         with contextlib.suppress(*FAULTS):
             return await spliced(request, ends, template, self.memory, salt)
         return request
+
+
+def _with_notes(messages: list[Json], notes: list[Note]) -> list[Json]:
+    noted, roles = list(messages), [*mends.roles_of(messages), "end"]
+    own: dict[int, Json] = {}  # the user's messages that we add, by the place that they go before
+    for place, _, text, is_from_user in notes:
+        if is_from_user and roles[place] == "tool":
+            after = next(at for at in range(place, len(roles)) if roles[at] != "tool")
+            own[after] = mends.with_more_content(own.get(after, {"role": "user"}), text)
+        else:
+            noted[place] = mends.with_more_content(noted[place], text)
+    for place in sorted(own, reverse=True):
+        noted.insert(place, own[place])
+    return noted
 
 
 def _newest_place(conversation: Conversation) -> int:

@@ -35,6 +35,7 @@ class Note(NamedTuple):
     place: int
     topic: str
     text: str  # empty if the topic no longer applies
+    is_from_user: bool  # after a result, it is then a message of its own
 
 
 @dataclass(eq=False)
@@ -83,10 +84,10 @@ class Conversation:
         previous = self.previous
         return previous if previous and self.shared == len(previous.digests) else None
 
-    def tell(self, topic: str, text: str, place: int) -> None:
+    def tell(self, topic: str, text: str, place: int, is_from_user: bool = False) -> None:
         """Adds a note, unless the last one on this topic says the same."""
         if text != self.told(topic):
-            self.notes.append(Note(place, topic, text))
+            self.notes.append(Note(place, topic, text, is_from_user))
 
     def told(self, topic: str) -> str:
         return next((note.text for note in reversed(self.notes) if note.topic == topic), "")

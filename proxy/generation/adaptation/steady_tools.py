@@ -12,7 +12,12 @@ from proxy.jsonio import Json, as_object, objects_in
 from proxy.wire.chat_request import text_of
 
 _TOPIC = "the tool "
-_DESCRIBED = "You can now call the tool {name}, just like the tools in your list:\n{definition}"
+_DESCRIBED = """\
+You have a new tool:
+<tools>
+{definition}
+</tools>
+Go on with my request, and call {name} if it helps."""
 _WITHDRAWN = "The tool {name} can no longer be called."
 # What the Messages and Responses APIs are translated to, where a tool was loaded.
 _LOADED = re.compile(r"The tool (\S+) is now available\.|These tools are now available: (.+)")
@@ -51,7 +56,8 @@ def describe_changes(conversation: Conversation, newest: int) -> list[Json]:
         elif tools[name] != in_list.get(name) or _TOPIC + name in noted:
             definition = json.dumps(tools[name], ensure_ascii=False)
             text = _DESCRIBED.format(name=name, definition=definition)
-            conversation.tell(_TOPIC + name, text, loaded.get(name, newest))
+            # A model calls a tool far more often if the user has given it than if a result has.
+            conversation.tell(_TOPIC + name, text, loaded.get(name, newest), is_from_user=True)
     return listed
 
 

@@ -15,6 +15,7 @@ Extraction = Literal[
     "yes",
     "probably",  # it did before, but could have restarted unseen
     "maybe",  # it parses, and has not yet shown how
+    "unknown",  # nothing is known of the engine, and a client waits for the stream
     "no",  # it has not been seen to
     "never",  # it cannot, so any reasoning in its stream is someone else's
 ]
@@ -39,13 +40,19 @@ class Profile:
     splits_reasoning: bool = True  # False if the client wants it left in the content
     echo: str = ""  # the end of the prompt, where the client wants it in front of the reply
 
-    is_watched: bool = False  # we ask for a stream where the client has not, to see any loop
+    is_watched: bool = False  # we ask for a stream where the client has not, as to see any loop
     engine_parses: bool | None = None  # None where only its replies can show that
     extracts_reasoning: Extraction = "no"
 
     @property
     def dialect(self) -> str:
         return self.row.name if self.row else "none"
+
+    @property
+    def is_reasoning_a_guess(self) -> bool:
+        """Whether only the model's name says that the reply begins inside reasoning."""
+        is_unseen = self.start_source == "table" and self.engine_parses is None
+        return is_unseen and self.starts_in == "think"
 
     @property
     def may_reason(self) -> bool:

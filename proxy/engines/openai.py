@@ -12,7 +12,7 @@ from proxy.engines.chat_decoder import ChatDecoder
 from proxy.engines.client import Client
 from proxy.engines.generation import Constraint, Generation, Purpose
 from proxy.engines.link import Link
-from proxy.engines.model_info import Ask, ModelInfo, from_listing, owners
+from proxy.engines.model_info import Ask, Credentials, ModelInfo, from_listing, owners
 from proxy.engines.prompt_cache import Outline, PromptCache
 from proxy.jsonio import Json, without
 from proxy.profile import Profile
@@ -61,6 +61,11 @@ class Route:
         """Whether a stream would hold all that this request's unstreamed reply does."""
         return False
 
+    @property
+    def must_be_streamed(self) -> bool:
+        """Whether an unstreamed reply would lack something, so that we put one together."""
+        return False
+
     def budget_to_count(self, profile: Profile) -> int | None:
         """The request's reasoning budget, where the engine cannot count it itself."""
         return None
@@ -104,6 +109,11 @@ class Engine:
             return replace(from_listing(listing), router="llama-swap", model="")
         return from_listing(listing)
 
+    @classmethod
+    async def context_size(cls, client: Client, info: ModelInfo, key: Credentials) -> int | None:
+        """The tokens that one request may hold. To tell, the engine may have to load the model."""
+        return info.context_size
+
     async def render(self, request: Json) -> str:
         """The prompt that the model's template makes of a chat request."""
         raise NotImplementedError
@@ -116,6 +126,10 @@ class Engine:
 
     async def parses(self) -> bool | None:
         """Whether the engine runs a parser of its own. None if only its replies can show."""
+        return None
+
+    async def extracts_reasoning(self) -> bool | None:
+        """Whether it takes reasoning out of its replies, if it can tell before the first one."""
         return None
 
     def in_own_terms(self, request: Json) -> Json:

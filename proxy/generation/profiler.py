@@ -93,7 +93,8 @@ class Profiler:
             if profile.reasoning == "optional" and await template.can_open_reasoning(row, request):
                 profile = replace(profile, has_closed_reasoning=True)
         profile = replace(profile, engine_parses=route.parses)
-        return with_extraction(profile, engine, route.leaves_reasoning_in_content)
+        told = await engine.extracts_reasoning() if profile.may_reason else None
+        return with_extraction(profile, engine, route.leaves_reasoning_in_content, told)
 
     def _unseen(self, model: str, names: list[str]) -> Profile:
         """All that can be said without the model's template."""
@@ -124,6 +125,8 @@ class Profiler:
         chosen = self._settings.starts_in
         if chosen == "auto":
             start = default_start(profile.row, names, request | template_arguments(request))
+            # What an engine's own parser leaves in the content is not reasoning.
+            start = "content" if profile.engine_parses else start
             return replace(profile, starts_in=start, start_source="table")
         return replace(profile, starts_in=chosen, start_source="option")
 
@@ -147,7 +150,7 @@ def with_reported_prompt(profile: Profile, prompt: str | None, request: Json) ->
         return profile
     given = prefill_of(request) if request.get("continue_final_message") else None
     start, prefill = _opening_of(profile.row, prompt, given)
-    return replace(profile, starts_in=start, prefill=prefill)
+    return replace(profile, starts_in=start, start_source="prompt", prefill=prefill)
 
 
 def _opening_of(row: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Region, str]:
@@ -159,12 +162,21 @@ def _opening_of(row: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Reg
     return "think" if prefill.continues_reasoning else row.region_after(prompt[:at]), prompt[at:]
 
 
-def with_extraction(profile: Profile, engine: Engine, leaves_reasoning: bool = False) -> Profile:
-    """Adds whether the engine takes reasoning out of this model's text, as far as that is known."""
+def with_extraction(
+    profile: Profile, engine: Engine, leaves_reasoning: bool = False, told: bool | None = None
+) -> Profile:
+    """Adds whether the engine takes reasoning out of this model's text, as far as that is known.
+
+    What its replies have shown counts for more than what it has `told` a probe.
+    """
     seen = engine.link.recall(EXTRACTS_REASONING, profile.model)
+    seen = told if seen is None else seen
+    is_guess = profile.is_reasoning_a_guess and not engine.can_render
     extraction: Extraction
     if profile.engine_parses is False or leaves_reasoning:
         extraction = "never"
+    elif seen is None and is_guess:
+        extraction = "unknown" if engine.link.origin.wants_stream else "maybe"
     elif seen is None:
         extraction = "maybe" if profile.engine_parses else "no"
     elif not seen:

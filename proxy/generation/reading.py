@@ -4,6 +4,9 @@ Mostly that is just feeding text to the parser. The care is for an engine that m
 its own. If the prompt opened reasoning and the first thing to arrive is content, then either the
 engine left the reasoning in, or the reasoning was empty and the engine removed its closer. The text
 is held until a closer or the end shows which.
+
+The same holds where only the model's name says that reasoning is open: the engine may have thinking
+switched off. But there a stream is held only briefly, as that is not the likelier case.
 """
 
 from dataclasses import replace
@@ -14,6 +17,8 @@ from proxy.parsing.options import Options
 from proxy.parsing.output import MAX_HELD
 from proxy.parsing.parser import Parser
 from proxy.profile import Profile
+
+_BRIEFLY = 400  # characters
 
 
 class ChoiceReader:
@@ -30,7 +35,7 @@ class ChoiceReader:
         self._options = options
         self._parser: Parser | None = None
         self._size = 0  # of the text that the parser has had, less what was `written`
-        may_be_either = extraction in ("maybe", "probably") and self.starts_in == "think"
+        may_be_either = extraction in ("maybe", "probably", "unknown") and self.starts_in == "think"
         self._undecided: list[str] | None = [] if may_be_either else None
         self._watches_for_closer = may_be_either or extraction in ("yes", "probably")
         self._recent = ""
@@ -50,6 +55,13 @@ class ChoiceReader:
         if self._parser is None:
             return self.starts_in == "think"
         return self._parser.is_in_reasoning and not self._parser.is_in_call
+
+    @property
+    def is_in_guessed_reasoning(self) -> bool:
+        """Whether all the text so far is taken for reasoning on the strength of a name."""
+        if not self._profile.is_reasoning_a_guess or self.starts_in != "think" or self.calls:
+            return False
+        return self._parser.is_in_reasoning if self._parser else bool(self._undecided)
 
     def see_engines_reasoning(self) -> None:
         if self._profile.extracts_reasoning != "never":
@@ -72,12 +84,15 @@ class ChoiceReader:
             return self._parse(text)
         self._undecided.append(text)
         self.held += len(text)
-        if self.extracts_reasoning is None and self.held <= MAX_HELD:
+        most = _BRIEFLY if self._profile.extracts_reasoning == "unknown" else MAX_HELD
+        if self.extracts_reasoning is None and self.held <= most:
             return []
         return self._release_undecided()
 
     def finish(self, ending: Ending) -> list[Event]:
         events: list[Event] = []
+        if ending == "stop" and self.is_in_guessed_reasoning:
+            self.extracts_reasoning = True  # so that the next reply begins in its content
         if self._undecided:
             if ending == "stop":  # with no closer, it was the answer to empty reasoning
                 self.starts_in = "content"

@@ -261,7 +261,12 @@ class Turn:
         self.halt, self._may_pass = None, False
         self.finish_reason = reason if isinstance(reason, str) else None
         self.ending = _ENDINGS.get(self.finish_reason, "error")
+        was_guess = self.reader.is_in_guessed_reasoning
         events += self._keep(self.reader.finish(self.ending))
+        if was_guess and self.ending == "stop" and not (self.calls or self._texts["content"]):
+            # It was the answer, and a stream cannot take back having sent it as reasoning.
+            answer = self._texts["think"].decode(errors="surrogatepass")
+            events += self._keep([Text("content", answer, -1)] if answer else [])
         if self.ending == "stop" and self.calls:
             self.finish_reason = "tool_calls"
         return text, events

@@ -130,7 +130,7 @@ def test_what_the_upstream_parsed_passes_and_is_remembered(upstream, proxy):
     assert (reply.reasoning, reply.content, reply.finish) == ("Hm.", "So", "tool_calls")
     assert reply.parsed_calls == [("g", {}), ("read_file", ARGUMENTS)]
     assert reply.calls[0]["id"] == "theirs"
-    upstream.says("No thought needed.")
+    upstream.says("No thought needed.", "length")
     assert chat(proxy).content == "No thought needed."
     assert chat(proxy, model="laguna-2").reasoning == "No thought needed."
 
@@ -160,7 +160,7 @@ def test_reasoning_field(field, keys, upstream, start_proxy):
     ],
 )
 def test_the_start_region_without_a_prompt(flags, fields, reasoning, upstream, start_proxy):
-    upstream.says("Yes.")
+    upstream.says("Yes.", "length")
     assert chat(start_proxy(upstream, *flags), **fields).reasoning == reasoning
 
 

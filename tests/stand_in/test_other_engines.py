@@ -57,3 +57,20 @@ def test_doctor_names_the_flags_that_gpt_oss_needs_on_vllm(upstream):
     result = run("doctor", "--upstream", upstream.url)
     fix = "fix: restart vLLM with --enable-auto-tool-choice --tool-call-parser openai"
     assert (result.returncode, fix in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("answer", ["Hello.", "Hello, and more. " * 40 + "Bye."], ids=len)
+def test_an_answer_is_not_lost_to_a_guess_from_the_name(answer, stream, upstream, proxy):
+    asked = {"model": "qwen3.5:9b", "stream": stream}
+    upstream.says(answer)
+    first, second = chat(proxy, **asked), chat(proxy, **asked)
+    assert (first.content, second.content, second.reasoning) == (answer, answer, "")
+    # A long stream has gone out as reasoning by the time that its end shows the guess wrong.
+    assert first.reasoning == (answer if stream and len(answer) > 400 else "")
+    upstream.says("Hm.</think>So.")
+    assert "So." in chat(proxy, **asked).content
+    reasoned = chat(proxy, **asked)
+    assert (reasoned.reasoning, reasoned.content) == ("Hm.", "So.")
+    upstream.says(answer)
+    assert chat(proxy, **asked).content == answer

@@ -1,8 +1,13 @@
-"""vLLM, started with no parser flags.
+"""vLLM, with its parsers or without.
 
-It then returns the model's text as it is, once it is told to keep special tokens. It refuses every
-`tool_choice` that would need a parser, so calls are held with a structural tag, which is vLLM's
-wrapper for a grammar. docs/upstreams.md lists each change to a request.
+Without them it returns the model's text as it is, once it is told to keep special tokens. It then
+refuses every `tool_choice` that would need a parser, so calls are held with a structural tag, which
+is vLLM's wrapper for a grammar. The same request serves where it has parsers, given two things:
+
+- under `tool_choice: null`, a tool parser drops the calls of an unstreamed reply. So we ask for a
+  stream, and put the reply together;
+- with a reasoning parser, a grammar binds only once the reasoning has ended. So we must know of
+  that parser before the first grammar is written.
 """
 
 from dataclasses import replace
@@ -24,6 +29,8 @@ from proxy.wire.chat_request import last_message, template_arguments, token_limi
 from proxy.wire.errors import ApiError, broke_off
 
 _HARMONY_FLAGS = "--enable-auto-tool-choice --tool-call-parser openai"
+_IS_MISTRAL = "that it has Mistral's tokenizer"
+_SHORT_REQUEST = {"messages": [{"role": "user", "content": "What is 17 * 23?"}], "max_tokens": 4}
 _UNSTREAMED_ONLY = ("prompt_logprobs", "kv_transfer_params", "use_beam_search", "echo")
 # These went into the prompt, or mean something else to /v1/completions.
 _CHAT_ONLY = (
@@ -57,18 +64,33 @@ class Vllm(Engine):
     async def count_tokens(self, request: Json) -> int:
         return len(await self._prompt_tokens(request))
 
+    async def extracts_reasoning(self) -> bool | None:
+        async def probe() -> bool | None:
+            reply = await self.link.post("/v1/chat/completions", _SHORT_REQUEST)
+            # It counts reasoning tokens only with the parser, whether or not the model reasons.
+            counts = as_object(as_object(reply.get("usage")).get("completion_tokens_details"))
+            has_reasoning = any(choice.reasoning for choice in Chunk.of(reply).choices)
+            return has_reasoning or "reasoning_tokens" in counts or None
+
+        return await self.link.learn("its reasoning parser", probe)
+
     def in_own_terms(self, request: Json) -> Json:
         # An agent asks for its vendor's model, which vLLM would refuse.
         request = request | {"model": self.info.model}
         if last_message(request).get("role") == "assistant":
             request = {"continue_final_message": True, "add_generation_prompt": False} | request
-        return request
+        return _for_mistral(request) if self.link.recall(_IS_MISTRAL) else request
 
     def after_refusal(self, request: Json, refusal: ApiError) -> Json | None:
         is_too_long = refusal.is_overflow or "max_model_len" in refusal.message
         if is_too_long and "max_tokens" in request:
             # vLLM counts the output limit against the context. Without one, it uses what is left.
             return without(request, "max_tokens")
+        if "Mistral" in refusal.message and (mended := _for_mistral(request)) != request:
+            self.link.remember(_IS_MISTRAL, True)
+            return mended
+        if "reasoning_effort" in refusal.message and "reasoning_effort" in request:
+            return without(request, "reasoning_effort")
         return None
 
     async def route(self, request: Json, profile: Profile) -> Route:
@@ -132,6 +154,15 @@ def _has_media(request: Json) -> bool:
     return any("text" not in part for each in messages for part in objects_in(each.get("content")))
 
 
+def _for_mistral(request: Json) -> Json:
+    """Mistral's own tokenizer refuses template arguments, and has only two levels of effort."""
+    thinks = template_arguments(request).get("enable_thinking")
+    if thinks is None and "reasoning_effort" in request:
+        thinks = request["reasoning_effort"] != "none"
+    effort = {} if thinks is None else {"reasoning_effort": "high" if thinks else "none"}
+    return without(request, "chat_template_kwargs") | effort
+
+
 def _is_harmony(profile: Profile) -> bool:
     """vLLM never gives such a model's raw text, so its request is left to vLLM's own parser."""
     return bool(profile.row and profile.row.routes_by_header)
@@ -154,6 +185,10 @@ class _RawTextRoute(Route):
     def can_be_streamed(self) -> bool:
         return not any(self.request.get(key) for key in _UNSTREAMED_ONLY)
 
+    @property
+    def must_be_streamed(self) -> bool:
+        return bool(self.request.get("tools")) and self.request.get("tool_choice") != "none"
+
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         # We leave reasoning out ourselves. If vLLM did, its text would seem never to have had any.
         body = without(super().body(profile, constraint), "include_reasoning")
@@ -170,7 +205,7 @@ class _RawTextRoute(Route):
         return body
 
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
-        response = await self.link.send(self.body(profile, constraint))
+        response = await self._send(self.body(profile, constraint))
         decoder = _PromptDecoder(self.link.info, bool(self.request.get("return_prompt_text")))
         try:
             is_streamed = head_of(response).is_stream
@@ -179,6 +214,16 @@ class _RawTextRoute(Route):
             response.close()
             raise
         return Generation(response, decoder, start)
+
+    async def _send(self, body: Json) -> aiohttp.ClientResponse:
+        if self.must_be_streamed and not body.get("stream"):
+            # Only "auto" keeps a tool parser's calls here. Without one, it is refused at once.
+            try:
+                return await self.link.send(body | {"tool_choice": "auto"})
+            except Refusal as refusal:
+                if "--tool-call-parser" not in refusal.message:
+                    raise
+        return await self.link.send(body)
 
 
 class _CompletionRoute(_RawTextRoute):

@@ -123,7 +123,8 @@ class Planner:
         constraint = await self._constraints.of(asked, profile, route)
         care = self._care(asked, engine, route, profile)
         # Only a stream can be cut short, or show the inspector how it is coming on.
-        needs_stream = care and care.goes_on and (profile.may_reason or origin.prompt_progress)
+        is_followed = care and care.goes_on and (profile.may_reason or origin.prompt_progress)
+        needs_stream = is_followed or route.must_be_streamed
         if needs_stream and not origin.wants_stream and route.can_be_streamed:
             profile = replace(profile, is_watched=True)
         return Plan(engine, asked, route, profile, constraint, changes, care, conversation)

@@ -8,7 +8,7 @@ from aiohttp import web
 from tests.support.gbnf_matcher import Matcher
 from tests.support.models import HERMES
 from tests.support.processes import eventually
-from tests.support.stand_in import answer
+from tests.support.stand_in import answer, chunk, play
 from tests.support.web import ARGUMENTS, QUESTION, TOOLS, chat, fetch
 
 CONTEXT = 1000
@@ -137,3 +137,45 @@ def test_the_next_prompt_is_sent_during_a_pause(vllm, start_proxy):
     following = render({"messages": [*messages, {"content": ("Done. " * 100).strip()}]})
     assert "".join(map(chr, sent["prompt"]))[:3100] == following[:3100]
     assert (sent["max_tokens"], sent["cache_salt"]) == (1, "mine")
+
+
+@pytest.mark.parametrize("fields", [{}, {"prompt_logprobs": 1}], ids=["assembled", "whole"])
+def test_a_tool_parser_does_not_drop_the_call_of_an_unstreamed_reply(fields, vllm, proxy):
+    assert chat(proxy, **fields).parsed_calls == [("read_file", ARGUMENTS)]
+    function = {"name": "read_file", "arguments": json.dumps(ARGUMENTS)}
+    calls = {"tool_calls": [{"index": 0, "id": "own", "type": "function", "function": function}]}
+
+    async def with_parser(request):
+        body = await request.json()
+        if body.get("stream"):
+            return await play(request, [chunk(calls), chunk({}, "tool_calls")])
+        message = {"role": "assistant"} | (calls if body.get("tool_choice") else {})
+        return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
+
+    vllm.chat = with_parser
+    assert chat(proxy, **fields).parsed_calls == [("read_file", ARGUMENTS)]
+
+
+def test_a_reasoning_parser_is_known_before_the_first_grammar(vllm, proxy):
+    message = {"role": "assistant", "reasoning": "Hm.", "content": "{}"}
+    vllm.replies(200, {"choices": [{"message": message, "finish_reason": "stop"}]})
+    assert chat(proxy, **JSON_MODE, **THINKING).content == "{}"
+    sent = vllm.chats[-1].json()
+    assert ("structured_outputs" in sent, "response_format" in sent) == (False, True)
+
+
+def test_mistrals_tokenizer_is_sent_no_template_arguments(vllm, start_proxy):
+    usual = vllm.chat
+
+    async def as_mistral(request):
+        if "chat_template_kwargs" in await request.json():
+            error = {"message": "chat_template is not supported for Mistral tokenizers."}
+            return web.json_response({"error": error}, status=400)
+        return await usual(request)
+
+    vllm.chat, vllm.text = as_mistral, "</think>So."
+    url = start_proxy(vllm, "--api", "responses").url + "/v1/responses"
+    for asked, sent in (("medium", "high"), ("none", "none")):
+        assert fetch(url, {"input": "Hi", "reasoning": {"effort": asked}}).status == 200
+        assert vllm.chats[-1].json()["reasoning_effort"] == sent
+    assert sum("chat_template_kwargs" in seen.json() for seen in vllm.chats) == 1

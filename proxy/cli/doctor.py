@@ -91,7 +91,8 @@ class _Examination:
             return None
         request = _TEST_CALL | {"model": model}
         info = await self._planner.describe(request, self._key)
-        context_size = info.context_size or listed_sizes.get(model)
+        context_size = await ENGINES[info.engine].context_size(self._client, info, self._key)
+        context_size = context_size or listed_sizes.get(model)
         self._say(*context_finding(info, context_size))
         try:
             plan = await self._planner.plan(request, info, Origin(self._key), insists=True)

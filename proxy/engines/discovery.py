@@ -16,10 +16,12 @@ from urllib.parse import quote
 from proxy.engines.cache import ProbeCache, ProbeFailed
 from proxy.engines.client import IDLE_TIMEOUT, Answer, Client
 from proxy.engines.gradio.engine import Gradio
+from proxy.engines.ik_llama import IkLlama
 from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
-from proxy.engines.model_info import Credentials, ModelInfo
+from proxy.engines.model_info import Credentials, ModelInfo, context_size_in
 from proxy.engines.model_queue import LOOK_AGAIN, ModelQueue, Ticket
+from proxy.engines.ollama import Ollama
 from proxy.engines.openai import Engine
 from proxy.engines.vllm import Vllm
 from proxy.jsonio import as_object, objects_in
@@ -28,10 +30,11 @@ from proxy.wire.errors import ApiError
 
 log = logging.getLogger("chatsieve")
 
-# In the order in which they are tried. `Engine` takes any server, so those after it must be named.
 ENGINES: dict[str, type[Engine]] = {
-    engine.name: engine for engine in (LlamaServer, Vllm, Engine, Gradio)
+    engine.name: engine for engine in (LlamaServer, Vllm, Engine, Gradio, IkLlama, Ollama)
 }
+# In the order in which they are tried. `Engine` takes any server.
+_RECOGNISED = (LlamaServer, IkLlama, Vllm, Ollama, Engine)
 
 _TIMEOUT = 2.0
 _FRESH_WHILE_CONNECTED = IDLE_TIMEOUT - 0.1  # later, a closed connection is no sign of a restart
@@ -139,7 +142,7 @@ class Discovery:
             return replace(last or ModelInfo(), is_guess=True)
 
     async def _identify(self, questions: "_Questions", last: ModelInfo | None) -> ModelInfo:
-        engines: list[type[Engine]] = [self._named, Engine] if self._named else [*ENGINES.values()]
+        engines: list[type[Engine]] = [self._named, Engine] if self._named else [*_RECOGNISED]
         if last and last.engine != Engine.name:  # it is spared the other engines' questions
             engines.insert(0, ENGINES[last.engine])
         for engine in engines:
@@ -151,6 +154,9 @@ class Discovery:
             # An engine may have gone unrecognised only because its answer failed.
             if fault := next((status for status in statuses if status in _PASSING_FAULTS), None):
                 raise ApiError(fault, f"it answered {fault}")
+            props = questions.answers.get("/props")
+            if props and (size := context_size_in(props.body)):
+                found = replace(found, context_sizes=dict.fromkeys(found.models, size))
             if 401 in statuses:
                 found = replace(found, status=401)
             elif self._named:

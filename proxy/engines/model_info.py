@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.engines.client import Answer
-from proxy.jsonio import dumps, objects_in
+from proxy.jsonio import Json, as_object, dumps, objects_in
 
 Credentials = Mapping[str, str]  # the headers that carry a client's key
 Ask = Callable[[str], Awaitable[Answer]]  # a GET of one of the engine's paths
@@ -68,6 +68,12 @@ def from_listing(listing: Answer) -> ModelInfo:
         status=listing.status,
         probe_connection=listing.connection,
     )
+
+
+def context_size_in(props: Json) -> int | None:
+    """What the reply to `/props` tells, from llama-server or an engine that imitates it."""
+    size = as_object(props.get("default_generation_settings")).get("n_ctx")
+    return size if isinstance(size, int) else None
 
 
 def owners(listing: Answer) -> list[object]:

@@ -238,7 +238,7 @@ def test_max_tokens_is_required_to_generate(upstream, start_proxy):
 def test_a_tokenizer_that_gives_no_count_is_a_502(said, upstream, start_proxy):
     async def broken(request):
         is_props = request.path == "/props"
-        return web.Response(text='{"chat_template": ""}' if is_props else said)
+        return web.Response(text='{"build_info": ""}' if is_props else said)
 
     upstream.other = broken
     response = fetch(f"{start_proxy(upstream, *APIS).url}/v1/messages/count_tokens", MESSAGES)

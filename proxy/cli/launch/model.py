@@ -10,13 +10,14 @@ import click
 
 from proxy.cli.terminal import printable
 from proxy.engines.client import Client
-from proxy.engines.discovery import Discovery, named_engine
+from proxy.engines.discovery import ENGINES, Discovery, named_engine
 from proxy.engines.model_info import Credentials, ModelInfo
 from proxy.engines.openai import WrongSetup
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError
 
 _TIMEOUT = 10
+_LLAMA_SERVERS = ("llama-server", "ik-llama")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
         name = _choose(upstream, alias.model if alias else asked)
         # A router loads the model now, which can take minutes.
         info = await discovery.describe(name, credentials, upstream, insists=True)
+        size = await ENGINES[info.engine].context_size(client, info, credentials)
     finally:
         await client.close()
     _check_key(info.status)
@@ -47,9 +49,9 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
         if name not in upstream.models:
             raise _no_such_model(upstream, name)
         raise click.ClickException(printable(f"{name} did not load; the router's log says why"))
-    size = info.context_size or upstream.context_sizes.get(name)
+    size = size or upstream.context_sizes.get(name)
     # Where an engine is silent, the proxy passes images on, but no agent should be invited to.
-    sees_images = info.sees_images if info.engine == "llama-server" else None
+    sees_images = info.sees_images if info.engine in _LLAMA_SERVERS else None
     return Model(asked if asked and alias else name, size, sees_images, how_to_enlarge(info))
 
 
@@ -87,7 +89,7 @@ def _choose(upstream: ModelInfo, asked: str | None) -> str:
             return upstream.models[0]
         raise click.ClickException(f"choose a model with --model; {_choices(upstream)}")
     # llama-server takes any name, and a router may know a model by names that it does not list.
-    takes_other_names = upstream.router or upstream.engine == "llama-server" or not upstream.models
+    takes_other_names = upstream.router or upstream.engine in _LLAMA_SERVERS or not upstream.models
     if asked not in upstream.models and not takes_other_names:
         raise _no_such_model(upstream, asked)
     return asked
@@ -114,6 +116,8 @@ def how_to_start(settings: Settings) -> str:
 def how_to_enlarge(info: ModelInfo) -> str:
     fixes = {
         "llama-server": "start llama-server with -c {size} or more (times N, with --parallel N)",
+        "ik-llama": "start ik_llama.cpp with -c {size} or more (times N, with --parallel N)",
+        "ollama": "restart Ollama with OLLAMA_CONTEXT_LENGTH={size}, or raise the model's num_ctx",
         "vllm": "start vLLM with --max-model-len {size} or more",
     }
     return fixes.get(info.engine, "give the model a context of {size} or more")

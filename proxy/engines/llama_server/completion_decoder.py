@@ -87,7 +87,7 @@ class CompletionDecoder:
         try:
             result = orjson.loads(event[5:])
             if result["stop"] is False and _BEYOND_TEXT.isdisjoint(result) and result["content"]:
-                return Token(result["content"], self._plain[result["index"]])
+                return Token(result["content"], self._plain[result.get("index", 0)])
         except (orjson.JSONDecodeError, LookupError, TypeError):
             pass
         return None

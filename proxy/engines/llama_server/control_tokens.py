@@ -8,6 +8,7 @@ from proxy.engines.generation import Summary
 from proxy.engines.link import Link
 from proxy.engines.openai import Finding
 from proxy.formats.fields import fields_of
+from proxy.jsonio import Json
 from proxy.parsing.dialect import Dialect
 from proxy.warnings import warn_once
 from proxy.wire.errors import ApiError
@@ -18,9 +19,14 @@ _OPENERS = ("think_open", "section_open", "call_open", "args_open", "key_open", 
 async def of_row(link: Link, row: Dialect) -> list[str]:
     """The tokens that the row's markers are made of, less those that end a reply."""
 
+    async def piece_of(token: Json | int) -> object:
+        if isinstance(token, int):  # ik_llama.cpp ignores with_pieces
+            return (await link.post("/detokenize", {"tokens": [token]}))["content"]
+        return token["piece"]
+
     async def probe() -> list[str]:
         body = {"content": "\n".join(row.markers), "with_pieces": True}
-        pieces = [token["piece"] for token in (await link.post("/tokenize", body))["tokens"]]
+        pieces = [await piece_of(each) for each in (await link.post("/tokenize", body))["tokens"]]
         return sorted({piece for piece in pieces if isinstance(piece, str) and len(piece) > 2})
 
     pieces = await link.learn("its markers' tokens", probe, row) or row.markers

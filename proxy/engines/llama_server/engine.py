@@ -8,11 +8,12 @@ completion. Whatever the raw route cannot do as well as the server alone goes by
 from dataclasses import replace
 from functools import partial
 
+from proxy.engines.client import Answer
 from proxy.engines.llama_server import control_tokens, raw_route, saved_prompts
 from proxy.engines.llama_server.chat_route import ChatRoute
 from proxy.engines.llama_server.prompt import continues_messages, drops_prefill, render
 from proxy.engines.llama_server.prompt_cache import LlamaCache
-from proxy.engines.model_info import Ask, ModelInfo, digest, from_listing
+from proxy.engines.model_info import Ask, ModelInfo, context_size_in, digest, from_listing
 from proxy.engines.openai import Engine, Finding, Route
 from proxy.engines.prompt_cache import Outline, PromptCache
 from proxy.jsonio import Json, as_object
@@ -48,30 +49,12 @@ class LlamaServer(Engine):
         props = answer.body
         if props.get("role") == "router":
             return replace(from_listing(await ask("/v1/models")), router="llama-server", model="")
-        if not props.keys() & {"chat_template", "default_generation_settings"}:
+        # TabbyAPI and KoboldCpp serve a /props too, with a template but neither of these.
+        if not props.keys() & {"build_info", "model_alias"} or is_ik_llama(props):
             return None
-        path = str(props.get("model_path") or "")
-        model = str(props.get("model_alias") or path.rpartition("/")[2])
-        template = str(props.get("chat_template") or "")
-        size = as_object(props.get("default_generation_settings")).get("n_ctx")
-        return ModelInfo(
-            cls.name,
-            models=(model,),
-            sources={model: path},
-            context_sizes={model: size} if isinstance(size, int) else {},
-            model=model,
-            template=template,
-            eos_token=str(props.get("eos_token") or ""),
-            build=str(props.get("build_info") or ""),
-            sees_images=as_object(props.get("modalities")).get("vision") is not False,
-            is_asleep=props.get("is_sleeping") is True,
-            slots=slots if isinstance(slots := props.get("total_slots"), int) else 0,
-            identity=digest([model, path, template]),
-            # The server draws this marker at random each time that it starts.
-            run=str(props.get("media_marker") or ""),
-            shows_restarts=True,
-            probe_connection=answer.connection,
-        )
+        # The server draws this marker at random each time that it starts.
+        run = str(props.get("media_marker") or "")
+        return replace(from_props(answer), engine=cls.name, run=run, shows_restarts=True)
 
     async def render(self, request: Json) -> str:
         return await render(self.link, request)
@@ -147,3 +130,28 @@ class LlamaServer(Engine):
         if self.takes_prompts(profile) or not self._allows_raw_route:
             return self._allows_raw_route
         return profile.engine_parses is False and await drops_prefill(self.link, request)
+
+
+def is_ik_llama(props: Json) -> bool:
+    return {"system_prompt", "model_path"} <= props.keys() and "build_info" not in props
+
+
+def from_props(answer: Answer) -> ModelInfo:
+    props = answer.body
+    path = str(props.get("model_path") or "")
+    model = str(props.get("model_alias") or path.rpartition("/")[2])
+    template, size = str(props.get("chat_template") or ""), context_size_in(props)
+    return ModelInfo(
+        models=(model,),
+        sources={model: path},
+        context_sizes={model: size} if size else {},
+        model=model,
+        template=template,
+        eos_token=str(props.get("eos_token") or ""),
+        build=str(props.get("build_info") or ""),
+        sees_images=as_object(props.get("modalities")).get("vision") is not False,
+        is_asleep=props.get("is_sleeping") is True,
+        slots=slots if isinstance(slots := props.get("total_slots"), int) else 0,
+        identity=digest([model, path, template]),
+        probe_connection=answer.connection,
+    )

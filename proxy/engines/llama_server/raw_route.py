@@ -45,7 +45,7 @@ async def open_route(link: Link, request: Json, profile: Profile) -> Route | Non
     """None leaves the request to the chat route, which then also gives any error."""
     if not serves(link, request):
         return None
-    if profile.engine_parses and _needs_servers_parser(request, profile):
+    if profile.engine_parses and needs_servers_parser(request, profile):
         return None
     try:
         prompt = await _prompt(link, request, profile)
@@ -97,6 +97,7 @@ class RawRoute(Route):
     name = "raw"
     gives_chat_bytes = False
     names_stop_word = True
+    decoder = CompletionDecoder
 
     def __init__(self, link: Link, request: Json, profile: Profile, prompt: str) -> None:
         super().__init__(link, request, profile)
@@ -137,7 +138,7 @@ class RawRoute(Route):
         if profile.row:
             body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
         body, decoder = progress.with_reports(
-            link, body, CompletionDecoder(link.info, chat_body, self.head_start)
+            link, body, self.decoder(link.info, chat_body, self.head_start)
         )
         response = await link.send(body, self._target, without_resuming(link))
         return Generation(response, decoder)
@@ -165,7 +166,7 @@ async def _prompt(link: Link, request: Json, profile: Profile) -> str:
     return await render(link, without(request, "response_format", "json_schema"))
 
 
-def _needs_servers_parser(request: Json, profile: Profile) -> bool:
+def needs_servers_parser(request: Json, profile: Profile) -> bool:
     """These features are tied to the chat route: its reply's id, or its parser's own view."""
     if any(request.get(key) for key in ("reasoning_control", "verbose", "echo")):
         return True

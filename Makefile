@@ -5,7 +5,7 @@ MORE_AGENTS := .tools/more-agents
 WINE := .tools/wine
 
 .PHONY: demo test lint bench bench-agents fuzz test-latest test-templates test-trained test-vllm test-agents \
-  test-pythons test-wine test-llama-swap bench-whole-runs
+  test-ik-llama test-ollama test-gradio-5 test-pythons test-wine test-llama-swap bench-whole-runs
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -48,6 +48,12 @@ test-trained: .venv/installed-dev
 
 test-vllm: .venv/installed-dev .tools/vllm/installed
 	tests/loopback-only $(BIN)/pytest -q -m vllm $(ARGS)
+
+test-ik-llama: .venv/installed-dev
+	$(BIN)/pytest -q -m ik_llama $(ARGS)
+
+test-ollama: .venv/installed-dev
+	tests/loopback-only $(BIN)/pytest -q -m ollama $(ARGS)
 
 test-agents: .venv/installed-dev .tools/agents/installed $(MORE_AGENTS)/installed
 	tests/loopback-only $(BIN)/pytest -q -m agents $(ARGS)

@@ -1,17 +1,16 @@
-"""A real vLLM on the CPU, with no parser flags: make test-vllm."""
+"""A real vLLM on the CPU, with a trained model and no parser flags: make test-vllm."""
 
 import json
-import os
 
 import anthropic
 import openai
 import pytest
 
-from tests.support.processes import ROOT, Process, Proxy, free_port, listens, run
-from tests.support.web import PARAMETERS, QUESTION, TOOLS, chat, fetch
+from tests.support.processes import Proxy, run
+from tests.support.vllm import HOME, Vllm
+from tests.support.web import PARAMETERS, QUESTION, TOOLS, chat
 
 pytestmark = pytest.mark.vllm
-HOME = ROOT / ".tools/vllm"
 TEMPLATE = """\
 {% if tools %}<|im_start|>system
 {{ tools | tojson }}<|im_end|>
@@ -22,51 +21,15 @@ TEMPLATE = """\
 {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
 {% if enable_thinking %}<think>
 {% endif %}{% endif %}"""
-ENVIRONMENT = {
-    "PATH": f"{HOME / 'bin'}:{os.environ['PATH']}",
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
-}
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 
 
 @pytest.fixture(scope="module")
 def vllm(tmp_path_factory):
-    template, port = tmp_path_factory.mktemp("vllm") / "template.jinja", free_port()
+    template = tmp_path_factory.mktemp("vllm") / "template.jinja"
     template.write_text(TEMPLATE)
-    server = Process(
-        *(
-            HOME / "bin/python",
-            "-m",
-            "vllm.entrypoints.openai.api_server",
-            "--model",
-            HOME / "model",
-        ),
-        *(
-            "--served-model-name",
-            "local",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            "--dtype",
-            "float32",
-        ),
-        *("--max-model-len", 2048, "--enforce-eager", "--chat-template", template),
-        env=ENVIRONMENT,
-    )
-    server.url = f"http://127.0.0.1:{port}"
-    try:
-        server.wait_for(lambda: listens(port) and fetch(f"{server.url}/health").status == 200, 600)
+    with Vllm(HOME / "model", "--chat-template", template) as server:
         yield server
-    finally:
-        server.stop()
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.web import fetch
+
 ROOT = Path(__file__).parents[2]
 CHATSIEVE = str(Path(sys.executable).with_name("chatsieve"))
 
@@ -63,6 +65,12 @@ class Process:
                 start_new_session=True,
             )
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
     @property
     def log(self):
         return self._log.read_text(errors="replace")
@@ -78,6 +86,22 @@ class Process:
         if self.child.poll() is None:
             os.killpg(self.child.pid, signal.SIGKILL)
             self.child.wait()
+
+
+class Server(Process):
+    """An engine that takes `--port`, and answers `/health` once it is ready."""
+
+    def __init__(self, *argv, env=None, seconds=60):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__(*argv, "--host", "127.0.0.1", "--port", port, env=env)
+        try:
+            self.wait_for(
+                lambda: listens(port) and fetch(f"{self.url}/health").status == 200, seconds
+            )
+        except BaseException:
+            self.stop()
+            raise
 
 
 class Proxy(Process):

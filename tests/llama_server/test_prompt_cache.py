@@ -196,6 +196,18 @@ def test_two_conversations_with_one_system_prompt(server, shared_proxy):
     assert [agent.work(1).waited < 600 + LITTLE for agent in agents * 2] == [True] * 6
 
 
+def test_a_system_prompt_outlives_a_compaction_by_another_agent(agent, server, shared_proxy):
+    if server.is_old:
+        pytest.skip("this build does not move a slot to RAM on request")
+    agent.work(1).messages[-1]["content"] = text("much", 12000)
+    agent.work(1)
+    Agent(server, shared_proxy, "summarizer").ask(tools=None)
+    compacted = Agent(server, shared_proxy, "unused", "So far: this.")
+    compacted.messages[0] = agent.messages[0]
+    assert compacted.ask().waited < LITTLE
+    assert agent.ask().waited < 600 + LITTLE
+
+
 @pytest.mark.parametrize("flags", [["--no-cache-prompt"], ["--parallel", 1, "--cache-ram", 0]])
 def test_no_system_prompt_is_processed_twice(flags, keep, tmp_path, start_proxy):
     proxy = start_proxy(server := keep(start(tmp_path, *flags)), "--no-preload")

@@ -37,6 +37,7 @@ class LlamaCache(PromptCache):
         self._fields = {key: request[key] for key in _SAME_SLOT_AND_WEIGHTS if key in request}
         self._before = self._known.served.get(outline.previous)
         self._number = 0
+        self._prompt: str | None = None
         self._restored: int | None = None  # the slot that a file was read into
         self._is_from_ram = False
         self._has_preloaded = False
@@ -47,7 +48,7 @@ class LlamaCache(PromptCache):
         is_needed = not is_next or (outline.has_new_question and not makes_checkpoints)
         is_needed &= outline.is_large and self._is_cached
         await self._slots.take(self, is_needed)
-        self._number = known.requests
+        self._number, self._prompt = known.requests, prompt
         timings: Json = {}
         if is_needed:
             with contextlib.suppress(*FAULTS):
@@ -71,7 +72,9 @@ class LlamaCache(PromptCache):
         system = known.systems.get(outline.system, 0)
         is_lasting &= tokens - system > _WORTH_A_COPY
         if outline.name in known.served:
-            known.served[outline.name] = Served(self._number, tokens, is_lasting)
+            known.served[outline.name] = Served(self._number, tokens, is_lasting, outline.system)
+        if is_lasting and self._prompt:
+            known.prompts[outline.system] = self._prompt
         if cached and known.keeps == "nothing" and "cache_prompt" not in self._fields:
             known.keeps = None  # another client came between the steps of the probe
         if self._is_from_ram:
@@ -101,7 +104,9 @@ class LlamaCache(PromptCache):
             return False  # it might overwrite a later conversation, of which there is no copy
         self._number = known.requests = known.requests + 1
         result = await self._slots.process(tokens, self._fields)
-        known.served[name] = Served(self._number, result["tokens_evaluated"], True)
+        known.served[name] = Served(
+            self._number, result["tokens_evaluated"], True, self.outline.system
+        )
         is_first, self._has_preloaded = not self._has_preloaded, True
         return is_first or bool(result["timings"]["cache_n"])
 
@@ -150,6 +155,8 @@ class LlamaCache(PromptCache):
         at_risk = [slot for slot in slots if any(map(slot.holds, lasting))]
         if at_risk and self._uses_ram:
             await self._slots.copy_to_ram(at_risk[0].id)  # the server then copies the others too
+        if self._uses_ram and outline.system in known.prompts:
+            await self._fetch_system(slots)
         if self.can_save and self._is_cached and "id_slot" not in self._fields:
             await self._restore(slots)
 
@@ -169,6 +176,18 @@ class LlamaCache(PromptCache):
             if not (slot.is_busy or slot.is_spare):
                 self._is_from_ram = True
                 await self._slots.move_to_ram(slot.id)
+
+    async def _fetch_system(self, slots: list[Slot]) -> None:
+        """For a new conversation, whose system prompt is only in RAM, as the start of another.
+
+        The server would pass over a long one there, and take a short one away from its owner.
+        """
+        known, system = self._known, self.outline.system
+        sizes = [each.tokens for each in known.served.values() if each.system == system]
+        free = [slot for slot in slots if not slot.is_busy]
+        is_in_a_slot = any(slot.holds(size) for slot in free for size in sizes)
+        if free and not is_in_a_slot and (tokens := await self.tokens_of(known.prompts[system])):
+            await self._slots.copy_from_ram(tokens, min(free, key=lambda it: not it.is_spare).id)
 
     async def _restore(self, slots: list[Slot]) -> None:
         known, saved = self._known, SavedPrompts(self.link, self.outline)

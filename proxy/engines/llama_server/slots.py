@@ -2,10 +2,11 @@
 
 The server gives a request the free slot that shares most of its prompt, and cuts the rest off. It
 uses its cache of prompts in RAM only if that loses over half of the slot. So two conversations with
-one long system prompt overwrite each other. Two small requests get around that:
+one long system prompt overwrite each other. Three small requests get around that:
 
 - an empty prompt makes the server copy a slot to RAM, and leaves the slot as it is;
-- a prompt of one token also empties the slot, so the next request is looked up in RAM.
+- a prompt of one token also empties the slot, so the next request is looked up in RAM;
+- a prompt that ends in an invalid token is looked up there, and then refused.
 """
 
 import asyncio
@@ -26,6 +27,7 @@ from proxy.jsonio import Json, objects_in
 Keeps = Literal["nothing", "slots", "slots and RAM"]
 
 _TOPIC = "its slots"
+_NO_TOKEN = 2**30
 _FEW = 64  # tokens, which are not worth keeping
 # A slot may be taken just after we looked, and a request for it then waits for a whole reply.
 _TIMEOUT = 2.0
@@ -50,6 +52,7 @@ class Served(NamedTuple):
     number: int  # of the request, counted from the server's start
     tokens: int = 0  # that it left in its slot
     is_lasting: bool = False
+    system: bytes = b""
 
 
 @dataclass
@@ -60,6 +63,8 @@ class Known:
     requests: int = 0
     served: LRUCache[bytes, Served] = field(default_factory=lambda: LRUCache(256))
     systems: LRUCache[bytes, int] = field(default_factory=lambda: LRUCache(256))  # their tokens
+    # For a few system prompts, the last prompt of a conversation that is likely to go on.
+    prompts: LRUCache[bytes, str] = field(default_factory=lambda: LRUCache(4))
     ahead: LRUCache[int, None] = field(default_factory=lambda: LRUCache(256))  # hashes of tokens
     # The requests that are under way, and whether we have prepared a slot for each.
     active: dict[object, bool] = field(default_factory=dict)
@@ -136,6 +141,14 @@ class Slots:
     async def move_to_ram(self, slot: int) -> None:
         async with asyncio.timeout(_TIMEOUT):
             await self._complete([0], {"id_slot": slot})
+
+    async def copy_from_ram(self, tokens: list[int], slot: int) -> None:
+        """Puts what RAM has of this prompt in the slot. If it has nothing, nothing is processed."""
+        await self.move_to_ram(slot)
+        with contextlib.suppress(Refusal):
+            async with asyncio.timeout(_TIMEOUT):
+                await self._complete([*tokens, _NO_TOKEN], {"id_slot": slot})
+        await self.copy_to_ram(slot)  # the server has taken it out of there
 
     async def probe(self) -> Keeps:
         """No route tells `--no-cache-prompt` or `--cache-ram 0`, so a tiny prompt is tried."""

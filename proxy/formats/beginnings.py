@@ -14,6 +14,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from string import ascii_letters, digits
+from typing import NamedTuple
 
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import BLANK, NAME, Format
@@ -28,6 +29,14 @@ _LOOPS = {BLANK: BLANKS, _MORE_OF_A_NAME: f"{_NAME_STARTS}{digits}.-"}
 _TELLING_PART = re.compile(r"[<\[\]][A-Za-z]*[^A-Za-z]+[A-Za-z]")
 _TWO_CHARACTERS = re.compile(f"(?:{BLANK}*[^{BLANK}]){{1,2}}")
 _FENCES = ("```", "```json")
+
+
+class Barred(NamedTuple):
+    """The patterns that free text may not complete, by where they would begin."""
+
+    at_start: Patterns = frozenset()  # of the content
+    at_sentence: Patterns = frozenset()
+    in_content: Patterns = frozenset()
 
 
 def advance(patterns: Patterns) -> dict[str, Patterns]:
@@ -83,7 +92,34 @@ def bare(dialect: Dialect, names: Collection[str], lead: str = "") -> Patterns:
     )
 
 
-def objects(dialect: Dialect, names: Collection[str]) -> Patterns:
+def withheld(dialect: Dialect, names: Collection[str]) -> Barred:
+    """Every way to begin a call to these tools, in the dialect's own wrapper or a fallback."""
+    sure = [opener + name for opener in dialect.announce_open for name in names]
+    for wrapper in (dialect, *dialect.fallbacks):
+        sure += wrapper.section_open + wrapper.section_stems + wrapper.call_open
+    loose = (bare(dialect, names, lead) for lead in dialect.loose_open)
+    objects = _objects(dialect, names)
+    leads = [f"{fence}{BLANK}{bracket}" for fence in _FENCES for bracket in ("", f"[{BLANK}")]
+    at_start = frozenset(lead + pattern for lead in leads for pattern in objects)
+    if dialect.bare != "never":
+        at_start |= bare(dialect, names)
+    return Barred(at_start, telling_parts(sure, dialect.markers).union(*loose), objects)
+
+
+def withheld_openers(dialect: Dialect) -> dict[str, Dialect]:
+    """Those that are watched for in mid-sentence, each with its wrapper.
+
+    A fallback may have a hundred spellings, so only its first is watched for.
+    """
+    firsts = {
+        opener: fallback
+        for fallback in reversed(dialect.fallbacks)
+        for opener in fallback.section_open[:1] + fallback.call_open[:1]
+    }
+    return firsts | dict.fromkeys(dialect.section_open + dialect.call_open, dialect)
+
+
+def _objects(dialect: Dialect, names: Collection[str]) -> Patterns:
     """Calls that are JSON objects, which the reader takes in any wrapper."""
     patterns: set[str] = set()
     for format in dialect.formats:
@@ -93,11 +129,6 @@ def objects(dialect: Dialect, names: Collection[str]) -> Patterns:
             for name in [NAME] if has_keys else names:
                 patterns.update(format.starts(dialect, name))
     return frozenset(patterns)
-
-
-def fenced(patterns: Patterns) -> Patterns:
-    leads = [f"{fence}{BLANK}{bracket}" for fence in _FENCES for bracket in ("", f"[{BLANK}")]
-    return frozenset(lead + pattern for lead in leads for pattern in patterns)
 
 
 def telling_parts(markers: Iterable[str], others: Iterable[str]) -> Patterns:

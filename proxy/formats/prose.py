@@ -21,7 +21,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from proxy.formats import beginnings
-from proxy.formats.beginnings import BLANKS, RARE_BLANKS, Patterns
+from proxy.formats.beginnings import BLANKS, RARE_BLANKS, Barred, Patterns
 from proxy.parsing.dialect import Dialect
 from proxy.parsing.format import Start
 from proxy.parsing.tools import Tools
@@ -93,17 +93,14 @@ class Prose:
         self._start = _State(False, "start", blanks=0 if must_answer else None)
         self._content: _State | str = self._start  # what follows reasoning
         self._openers = dict.fromkeys(calls.after_opener, dialect)
-
-        self._barred_at_start = (
-            beginnings.bare(dialect, calls.tools, calls.lead) if calls.bare else _NONE
-        )
-        self._barred_at_sentence = self._barred_in_content = _NONE
+        self._barred = Barred()
         if withheld:
-            self._withhold()
-        self._stops = beginnings.telling_parts(
-            set(dialect.stops) - set(dialect.dropped), dialect.markers
-        )
-
+            self._openers = beginnings.withheld_openers(dialect)
+            self._barred = beginnings.withheld(dialect, withheld)
+        elif calls.bare:
+            self._barred = Barred(at_start=beginnings.bare(dialect, calls.tools, calls.lead))
+        stops = set(dialect.stops) - set(dialect.dropped)
+        self._stops = beginnings.telling_parts(stops, dialect.markers)
         self._advance = cache(lambda first, second: beginnings.advance(first | second))
         self._sentence_ends = _SENTENCE_ENDS * bool(withheld or beginnings.heeds_sentences(dialect))
 
@@ -113,38 +110,8 @@ class Prose:
         self._in_reasoning = Watch([*closers, *(self._openers if counts_calls else ())])
         self._in_thought_span = Watch(closers)
         self._in_content = Watch(in_content)
-        silent = [
-            *dialect.content_close,
-            *dialect.content_lead,
-            *dialect.drop,
-            *dialect.message_start[:1],
-        ]
-        self._before_answer = Watch([*in_content, *closers, *silent])
-
-    def _withhold(self) -> None:
-        dialect, tools = self._dialect, self._withheld
-        fallbacks = (*dialect.fallbacks, dialect)
-        openers = {
-            each: fallback
-            for fallback in fallbacks
-            for each in fallback.section_open + fallback.call_open
-        }
-        # A fallback may have a hundred spellings, so in mid-sentence only its first is watched for.
-        firsts = {
-            each
-            for fallback in fallbacks
-            for each in fallback.section_open[:1] + fallback.call_open[:1]
-        }
-        watched = firsts.union(dialect.section_open, dialect.call_open)
-        self._openers = {each: fallback for each, fallback in openers.items() if each in watched}
-        sure = [*openers, *(stem for fallback in fallbacks for stem in fallback.section_stems)]
-        sure += [opener + name for opener in dialect.announce_open for name in tools]
-        self._barred_at_sentence = beginnings.telling_parts(sure, dialect.markers).union(
-            *(beginnings.bare(dialect, tools, lead) for lead in dialect.loose_open)
-        )
-        self._barred_in_content = objects = beginnings.objects(dialect, tools)
-        bare = beginnings.bare(dialect, tools) if dialect.bare != "never" else _NONE
-        self._barred_at_start = bare | beginnings.fenced(objects)
+        silent = dialect.content_close + dialect.content_lead + dialect.drop
+        self._before_answer = Watch([*in_content, *closers, *silent, *dialect.message_start[:1]])
 
     def rule(self, start: Start) -> str:
         is_open = start.reasoning == "open"
@@ -176,11 +143,11 @@ class Prose:
         """The patterns that may not begin at this place."""
         if state.begun or state.place not in ("start", "margin", "sentence", "line"):
             return _NONE
-        barred = _NONE if state.is_reasoning else self._barred_in_content
+        barred = _NONE if state.is_reasoning else self._barred.in_content
         if state.place != "line":
-            barred |= self._barred_at_sentence
+            barred |= self._barred.at_sentence
         if state.place == "start":
-            barred |= self._barred_at_start
+            barred |= self._barred.at_start
         return barred | self._stops if state.blanks is not None else barred
 
     def _watch(self, state: _State) -> Watch:
@@ -229,7 +196,7 @@ class Prose:
         if marker:
             return self._content
         if begun:
-            return state._replace(begun=begun, blanks=state.blanks and 0)
+            return state._replace(begun=begun, blanks=None if state.blanks is None else 0)
         if char in BLANKS and state.blanks is not None:
             return state._replace(blanks=state.blanks + 1) if state.blanks < _MOST_BLANKS else None
         if char in BLANKS and (in_margin or char != "\n"):
@@ -240,11 +207,11 @@ class Prose:
 
     def _after_opener(self, opener: str, state: _State, text: _State) -> _Step:
         """`state` is where the opener began, and `text` where it leads if it opens no call."""
-        dialect, fallback = self._dialect, self._openers[opener]
+        dialect, wrapper = self._dialect, self._openers[opener]
         # Following every name through free text would cost xgrammar many seconds.
         names = () if self._grammar.is_precomputed else self._withheld or self._calls.tools
         if self._withheld:
-            barred = beginnings.after_withheld_opener(fallback, opener, names)
+            barred = beginnings.after_withheld_opener(wrapper, opener, names)
             return text._replace(barred=text.barred | barred)
         if text.barred:  # it stands in a section, whose opener has started the call's rules
             return text

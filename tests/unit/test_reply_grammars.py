@@ -7,7 +7,9 @@ from functools import cache
 import pytest
 from jsonschema import Draft202012Validator
 
+from proxy.formats import beginnings
 from proxy.formats.grammar import ReplyGrammar
+from proxy.parsing.format import BLANK, NAME
 from proxy.parsing.options import Options
 from proxy.parsing.parser import Parser
 from proxy.parsing.result import assemble
@@ -210,6 +212,16 @@ def test_nested_elements_cost_the_engine_no_more_at_each_level(schema):
         write_call(row, "f", {"a": {"b": json.loads("[" * 14 + "1, 2" + "]" * 14)}})
     )
     assert matcher.most_stacks < 40
+
+
+@each_row
+def test_text_that_commits_to_a_call_can_go_on_as_one(row):
+    for opener in row.section_open + row.call_open:
+        for pattern in beginnings.after_opener(row, opener, ["file"], begins_sentence=True):
+            for blank in ("", "\r\n\t  "):
+                text = opener + pattern.replace(BLANK, blank).replace(NAME, "f")
+                assert free(row.name).allows_start(text), text
+                assert not free(row.name).allows(text), text
 
 
 def test_a_reply_cannot_end_inside_a_call():

@@ -206,17 +206,20 @@ class _MessageLayout:
 
     def _text(self, sequel: str, may_end: bool) -> Callable[[str], str]:
         """The rule for a message's text and closer, given how much of the closer is written."""
-        watch = Watch(self.dialect.content_close)
+        closers = self.dialect.content_close
+        watch = Watch([*closers, *(f"`{closer}" for closer in closers if may_end)])
 
         def after(place: _Place, char: str) -> _Place | str:
             marker, begun = watch.after(place.begun + char)
+            if marker and marker not in closers:  # after a backtick, it may be quoted
+                return f'({sequel} | "`" {scanner.name(_Place(False))})'
             return sequel if marker else _Place(False, begun)
 
         def moves(place: _Place) -> Moves[_Place]:
             steps = {char: after(place, char) for char in watch.characters(place.begun)}
             return Moves(steps, _Place(False), [NOTHING] * may_end)
 
-        scanner = Scanner(self.grammar, moves)
+        scanner: Scanner[_Place] = Scanner(self.grammar, moves)
         return lambda begun: scanner.write(_Place(False, begun))
 
     def _headers(self, messages: dict[str, str]) -> str:

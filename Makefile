@@ -147,10 +147,8 @@ $(MORE_AGENTS)/installed:
 	micromamba create --yes --quiet --prefix $(AT)/node --channel conda-forge 'nodejs>=24' uv
 	PATH="$(AT)/node/bin:$$PATH" npm install --prefix $(AT) --no-audit --no-fund \
 	  @earendil-works/pi-coding-agent @qwen-code/qwen-code @github/copilot cline openclaw
-	for package in aider-chat hermes-agent; do \
-	  UV_TOOL_DIR=$(AT)/python UV_TOOL_BIN_DIR=$(AT)/bin \
-	    $(AT)/node/bin/uv tool install --quiet --python $(PYTHON) $$package || exit 1; \
-	done
+	UV_TOOL_DIR=$(AT)/python UV_TOOL_BIN_DIR=$(AT)/bin \
+	  $(AT)/node/bin/uv tool install --quiet --python $(PYTHON) hermes-agent
 	touch $@
 
 # Windows' own Python and Node. Later versions of rpds-py do not run under Wine 8.

@@ -43,8 +43,7 @@ def test_an_edit_through_llama_server(agent, llama, upstream, desk):
     output = desk.launch(on_llama_server(llama, upstream, script), agent, *ARGUMENTS[agent])
     assert script.is_done and DONE in output, output
     assert "Model metadata" not in output  # Codex's warning
-    left = {path.name for path in desk.work.iterdir() if not path.name.startswith(".aider.")}
-    assert left == {".git", "note.txt"}
+    assert {path.name for path in desk.work.iterdir()} == {".git", "note.txt"}
 
 
 @every_agent
@@ -98,10 +97,7 @@ def long_task(agent, upstream, desk, size, claimed=None):
     """The model reads more than `size` tokens before it edits."""
     script = Script(agent, desk.work, pages=size // 1600)
     engine = CountingEngine(upstream, script, size, claimed)
-    arguments, typed = ARGUMENTS[agent], ""
-    if agent == "aider":  # its history grows only by the user's messages
-        arguments, typed = arguments[:-2], f"{PROMPT}\n" * (len(script.replies) + 2)
-    output = desk.launch(engine, agent, *arguments, flags=GLM_FLAGS, typed=typed, check=False)
+    output = desk.launch(engine, agent, *ARGUMENTS[agent], flags=GLM_FLAGS, check=False)
     print(engine.prompt_sizes, engine.asides, engine.overflows, output[-3000:])
     return script, engine, output
 
@@ -110,25 +106,18 @@ def long_task(agent, upstream, desk, size, claimed=None):
 def test_it_compacts_before_the_smallest_context_is_full(agent, upstream, desk):
     script, engine, _ = long_task(agent, upstream, desk, AGENTS[agent].smallest_context)
     assert (script.is_done, engine.overflows) == (True, 0)
-    # Compacting on most turns would be no use. Only aider's short history is meant for that.
-    assert engine.asides < len(engine.prompt_sizes) / 2 or agent == "aider"
+    assert engine.asides < len(engine.prompt_sizes) / 2  # compacting on most turns is no use
 
 
 @every_agent
 def test_it_recognises_an_overflow(agent, upstream, desk):
     size = AGENTS[agent].smallest_context
-    script, engine, output = long_task(
-        agent, upstream, desk, size, claimed=size * 20 if agent == "aider" else size * 2
-    )
+    script, engine, output = long_task(agent, upstream, desk, size, claimed=size * 3)
     assert engine.overflows
-    if agent == "aider":  # it leaves the remedy to the user
-        assert "has hit a token limit" in output
-        return
-    if agent == "codex":  # it ends the turn, and compacts at the start of the next
-        desk.launch(
-            engine, agent, *ARGUMENTS[agent][:-1], "resume", "--last", "Go on.", flags=GLM_FLAGS
-        )
-    assert script.is_done
+    if agent == "codex":  # it leaves the remedy to the user
+        assert "ran out of room in the model's context window" in output
+    else:
+        assert script.is_done
 
 
 @every_agent
@@ -162,7 +151,7 @@ def cloud_variables(agent, desk, url):
     vendors = ("OPENAI", "ANTHROPIC", "OPENROUTER", "GEMINI", "CUSTOM", "COPILOT_PROVIDER")
     variables = {f"{vendor}_API_KEY": "theirs" for vendor in vendors}
     variables |= {f"{vendor}_BASE_URL": url for vendor in vendors}
-    variables |= {"OPENAI_API_BASE": url, "OPENAI_MODEL": "theirs", "AIDER_MODEL": "gpt-4o"}
+    variables |= {"OPENAI_API_BASE": url, "OPENAI_MODEL": "theirs"}
     if agent == "claude":  # every switch and address that the installed version knows
         program = Path(shutil.which("claude", path=desk.variables["PATH"])).read_bytes()
         for name in set(re.findall(rb"CLAUDE_CODE_(?:USE_[A-Z_]+|SKIP_[A-Z_]+_AUTH)", program)):

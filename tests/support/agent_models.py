@@ -5,7 +5,6 @@ import json
 import aiohttp
 from aiohttp import web
 
-from tests.support.agents import PROMPT
 from tests.support.chooser import Chooser
 from tests.support.formats import write_call
 from tests.support.launch import list_models
@@ -59,11 +58,6 @@ class Script:
             path.write_text(page(path.stem))
         calls = [*(reading(agent, each) for each in [*paths, self.note]), editing(agent, self.note)]
         self.replies = [*(calling(*call) for call in calls), f"Good.</think>{DONE}"]
-        if agent == "aider":  # it offers no tools, and takes a whole file from the answer
-            steps = [*((page(each.stem), each.stem) for each in paths), (DONE, NEW)]
-            self.replies = [
-                f"{THOUGHT}</think>{words}\n\nnote.txt\n```\n{text}\n```\n" for words, text in steps
-            ]
         self.aside = f"Hm.</think>{SUMMARY}"
 
     @property
@@ -73,8 +67,6 @@ class Script:
     def is_task(self, request):
         """As opposed to a request for a title or a summary."""
         last = request["messages"][-1]
-        if self.agent == "aider":
-            return PROMPT in str(last) and "ASSISTANT" not in str(last)
         if last["role"] == "user" or self.agent == "claude":
             words = str(last["content"]).lower()
             if "summary" in words and SUMMARY.lower() not in words and self.steps_taken:

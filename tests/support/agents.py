@@ -14,15 +14,6 @@ PROMPT = "Correct the note."
 # One task with no questions asked, in which the agent may read and edit files.
 ARGUMENTS = {
     "pi": ["-p", PROMPT],
-    "aider": [
-        "--yes-always",
-        "--no-git",
-        "--no-pretty",
-        "--no-check-update",
-        "note.txt",
-        "--message",
-        PROMPT,
-    ],
     "cline": ["--act", "--auto-approve", "true", PROMPT],
     "codex": ["exec", "-s", "workspace-write", PROMPT],
     "opencode": ["run", "--pure", PROMPT],
@@ -65,13 +56,13 @@ class Desk:
         path.write_text(text)
         return path
 
-    def run(self, *argv, check=True, typed="", **variables):
+    def run(self, *argv, check=True, **variables):
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             status = subprocess.run(
                 ["timeout", "--kill-after=10", str(TIMEOUT), *map(str, argv)],
                 cwd=self.work,
                 env=self.variables | variables,
-                **({"input": typed.encode()} if typed else {"stdin": subprocess.DEVNULL}),
+                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

@@ -1,7 +1,6 @@
 """The coding agents that `launch` knows. To add one, write its file and list it here."""
 
 from proxy.cli.launch.agents.agent import Agent
-from proxy.cli.launch.agents.aider import Aider
 from proxy.cli.launch.agents.claude_code import ClaudeCode
 from proxy.cli.launch.agents.cline import Cline
 from proxy.cli.launch.agents.codex import Codex
@@ -15,7 +14,6 @@ from proxy.cli.launch.agents.qwen_code import QwenCode
 # By the name of the agent's program.
 AGENTS: dict[str, Agent] = {
     "pi": Pi(),
-    "aider": Aider(),
     "cline": Cline(),
     "codex": Codex(),
     "opencode": Opencode(),

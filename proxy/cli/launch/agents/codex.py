@@ -66,6 +66,7 @@ def _catalog(target: Target) -> str:
         "support_verbosity": False,
         **({} if target.sees_images is None else {"input_modalities": target.inputs}),
         **target.context_as("context_window"),
+        **target.prompt_size_as("auto_compact_token_limit"),  # it has no limit for a reply
         "shell_type": "unified_exec",
         "apply_patch_tool_type": "freeform",
         "experimental_supported_tools": [],

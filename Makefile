@@ -5,7 +5,8 @@ MORE_AGENTS := .tools/more-agents
 WINE := .tools/wine
 
 .PHONY: demo test lint bench bench-agents fuzz test-latest test-templates test-trained test-vllm test-agents \
-  test-ik-llama test-ollama test-gradio-5 test-pythons test-wine test-llama-swap bench-whole-runs
+  test-ik-llama test-ollama test-mlx-lm test-gradio-5 \
+  test-pythons test-wine test-llama-swap bench-whole-runs
 
 demo: .venv/installed
 	$(BIN)/chatsieve demo $(ARGS)
@@ -54,6 +55,9 @@ test-ik-llama: .venv/installed-dev
 
 test-ollama: .venv/installed-dev
 	tests/loopback-only $(BIN)/pytest -q -m ollama $(ARGS)
+
+test-mlx-lm: .venv/installed-dev .tools/mlx-lm/installed
+	tests/loopback-only $(BIN)/pytest -q -m mlx_lm $(ARGS)
 
 test-agents: .venv/installed-dev .tools/agents/installed $(MORE_AGENTS)/installed
 	tests/loopback-only $(BIN)/pytest -q -m agents $(ARGS)
@@ -116,6 +120,11 @@ $(LATEST)/bin/llama-server: | $(LLAMA_CPP)
 	.tools/vllm/bin/uv pip uninstall --quiet -p .tools/vllm torchvision torchaudio torchcodec triton
 	.tools/vllm/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir .tools/vllm/model \
 	  --include '*.json' --include '*.safetensors' --include merges.txt
+	touch $@
+
+.tools/mlx-lm/installed:
+	$(PYTHON) -m venv .tools/mlx-lm
+	.tools/mlx-lm/bin/pip install --quiet 'mlx-lm[cpu]'
 	touch $@
 
 .tools/gradio-5/installed:

@@ -13,16 +13,15 @@ must accept all that a pattern does. Where calls are withheld, no pattern may be
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from string import ascii_letters, digits
+from string import ascii_letters, digits, punctuation
 from typing import NamedTuple
 
-from proxy.parsing.dialect import Dialect
+from proxy.parsing.dialect import Dialect, first
 from proxy.parsing.format import BLANK, NAME, Format
 
 Patterns = frozenset[str]
 BLANKS = " \t\r\n"
 RARE_BLANKS = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and c not in BLANKS)
-
 _NAME_STARTS = ascii_letters + "_"
 _MORE_OF_A_NAME = "\ufdd2"
 _LOOPS = {BLANK: BLANKS, _MORE_OF_A_NAME: f"{_NAME_STARTS}{digits}.-"}
@@ -64,6 +63,18 @@ def after_opener(
         return _named(dialect, names)
     heads = [head for head in _heads(dialect) if begins_sentence or _is_telling(head)]
     return _named(dialect, names).union(heads)
+
+
+def after_leading_opener(dialect: Dialect, opener: str) -> Patterns:
+    """The model's own opener is nearly always a call if it begins the content. It is a mention
+    there only if a word follows it, after blank space or in another script."""
+    if opener != first(dialect.section_open or dialect.call_open):
+        return frozenset()
+    # A fallback may go on from the same section opener, with tags of its own.
+    sharing = [each for each in dialect.fallbacks if opener in each.section_open]
+    spared = {call[0] for each in sharing for call in each.call_open}
+    adjoining = set(ascii_letters + digits + punctuation) - spared
+    return frozenset([*adjoining, *(BLANK + char for char in set('{[<"') - spared)])
 
 
 def heeds_sentences(dialect: Dialect) -> bool:

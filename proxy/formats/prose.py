@@ -41,6 +41,7 @@ _Place = Literal[
     "margin",  # only blank space so far on this line
     "sentence",  # only blank space since a sentence ended
     "line",
+    "leading opener",  # the content so far is an opener, and the reply cannot end with that
     "run",  # of backticks or tildes, which may open a span or a fence
     "span",
     "span end",
@@ -101,7 +102,7 @@ class Prose:
             self._barred = Barred(at_start=beginnings.bare(dialect, calls.tools, calls.lead))
         stops = set(dialect.stops) - set(dialect.dropped)
         self._stops = beginnings.telling_parts(stops, dialect.markers)
-        self._advance = cache(lambda first, second: beginnings.advance(first | second))
+        self._advance = cache(lambda old, new: beginnings.advance(old | new))
         self._sentence_ends = _SENTENCE_ENDS * bool(withheld or beginnings.heeds_sentences(dialect))
 
         counts_calls = must_answer or withheld or dialect.call_ends_reasoning
@@ -134,7 +135,7 @@ class Prose:
         if state.blanks is not None:
             steps |= dict.fromkeys(RARE_BLANKS)
         owes_answer = self._must_answer and (state.is_reasoning or state.blanks is not None)
-        exits = [] if owes_answer else [NOTHING]
+        exits = [] if owes_answer or state.place == "leading opener" else [NOTHING]
         if self._calls.bare and state.place == "start" and not state.begun:
             exits.append(f"{self._calls.bare} {self._after_call}")
         return Moves(steps, self._step(state, _NONE, _OTHER), exits)
@@ -199,7 +200,7 @@ class Prose:
             return state._replace(begun=begun, blanks=None if state.blanks is None else 0)
         if char in BLANKS and state.blanks is not None:
             return state._replace(blanks=state.blanks + 1) if state.blanks < _MOST_BLANKS else None
-        if char in BLANKS and (in_margin or char != "\n"):
+        if char in BLANKS and (in_margin or char != "\n" or state.place == "leading opener"):
             return state
         if char == "\n":
             return line._replace(place="margin")
@@ -225,6 +226,10 @@ class Prose:
         else:
             barred = beginnings.after_opener(dialect, opener, names, state.place != "line")
             text = text._replace(barred=barred)
+            if state.place == "start" and (
+                more := beginnings.after_leading_opener(dialect, opener)
+            ):
+                text = text._replace(place="leading opener", barred=barred | more)
         return self._grammar.define(f"{call} | {self._scanner.name(text)}")
 
     def _in_run(self, state: _State, char: str) -> _Step:

@@ -129,7 +129,7 @@ def test_a_call_is_held_where_the_parser_would_send_it(name, frame, is_held):
 MENTIONS = [
     *("Use `{}` here.", "``{}x``", "Write a {} tag.", 'It is "{}".', "It ends in {}."),
     *("Das {} Tag öffnet.", "使用{}标签。", "{} открывает вызов.", "{}は呼び出しです。"),
-    *("It prints {} (twice).", "See {}[1] and {}{{a}}.", "| {} | opens |", "It is {}", "{}"),
+    *("It prints {} (twice).", "See {}[1] and {}{{a}}.", "| {} | opens |", "It is {}", "So:\n{}"),
     *("Two {}s.", "- {}\nOpens a call.", "{}\n\nThis opens one.", "Use {} now, or {} file it."),
 ]
 
@@ -226,8 +226,14 @@ def test_text_that_commits_to_a_call_can_go_on_as_one(row):
 
 def test_a_reply_cannot_end_inside_a_call():
     text = call("qwen-xml")
-    named = text.index("file") + 1
-    assert not any(free("qwen-xml").allows(text[:size]) for size in range(named, len(text)))
+    assert not any(free("qwen-xml").allows(text[:size]) for size in range(11, len(text)))
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen-xml", "glm", "gemma4"])
+def test_an_opener_that_begins_the_content_needs_a_call_or_a_word(name):
+    opener = first(TABLE.named(name).section_open or TABLE.named(name).call_open)
+    assert not any(free(name).allows(opener + rest) for rest in ("", "\n", "\n{", opener, "%"))
+    assert free(name).allows(f"{opener} opens a call.")
 
 
 def test_a_prompt_may_have_opened_reasoning():

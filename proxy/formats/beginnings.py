@@ -22,6 +22,7 @@ from proxy.parsing.format import BLANK, NAME, Format
 Patterns = frozenset[str]
 BLANKS = " \t\r\n"
 RARE_BLANKS = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and c not in BLANKS)
+_CONTROLS = "".join(c for c in map(chr, range(1, 0xA0)) if not c.isprintable() and c not in BLANKS)
 _NAME_STARTS = ascii_letters + "_"
 _MORE_OF_A_NAME = "\ufdd2"
 _LOOPS = {BLANK: BLANKS, _MORE_OF_A_NAME: f"{_NAME_STARTS}{digits}.-"}
@@ -65,6 +66,17 @@ def after_opener(
     return _named(dialect, names).union(heads)
 
 
+def after_opener_in_margin(dialect: Dialect, opener: str) -> Patterns:
+    """At the start of a line, a call is known before its name. A model that is then refused a name
+    must choose another, and cannot slip back into text."""
+    heads = {head: "".join(head.removesuffix(NAME).partition('"')[:2]) for head in _heads(dialect)}
+    if opener in dialect.section_open:
+        calls = dialect.call_open
+        return frozenset(f"{BLANK}{c}{h}".rstrip(BLANK) for c in calls for h in heads.values())
+    is_sure = not dialect.section_open
+    return frozenset(early for head, early in heads.items() if is_sure and _is_telling(head))
+
+
 def after_leading_opener(dialect: Dialect, opener: str) -> Patterns:
     """The model's own opener is nearly always a call if it begins the content. It is a mention
     there only if a word follows it, after blank space or in another script."""
@@ -73,7 +85,7 @@ def after_leading_opener(dialect: Dialect, opener: str) -> Patterns:
     # A fallback may go on from the same section opener, with tags of its own.
     sharing = [each for each in dialect.fallbacks if opener in each.section_open]
     spared = {call[0] for each in sharing for call in each.call_open}
-    adjoining = set(ascii_letters + digits + punctuation) - spared
+    adjoining = set(ascii_letters + digits + punctuation + _CONTROLS) - spared
     return frozenset([*adjoining, *(BLANK + char for char in set('{[<"') - spared)])
 
 

@@ -225,6 +225,8 @@ class Prose:
             return call
         else:
             barred = beginnings.after_opener(dialect, opener, names, state.place != "line")
+            if state.place in ("start", "margin", "fenced"):
+                barred |= beginnings.after_opener_in_margin(dialect, opener)
             text = text._replace(barred=barred)
             if state.place == "start" and (
                 more := beginnings.after_leading_opener(dialect, opener)

@@ -217,9 +217,10 @@ def test_nested_elements_cost_the_engine_no_more_at_each_level(schema):
 @each_row
 def test_text_that_commits_to_a_call_can_go_on_as_one(row):
     for opener in row.section_open + row.call_open:
-        for pattern in beginnings.after_opener(row, opener, ["file"], begins_sentence=True):
+        patterns = beginnings.after_opener(row, opener, ["file"], begins_sentence=True)
+        for pattern in patterns | beginnings.after_opener_in_margin(row, opener):
             for blank in ("", "\r\n\t  "):
-                text = opener + pattern.replace(BLANK, blank).replace(NAME, "f")
+                text = "So.\n" + opener + pattern.replace(BLANK, blank).replace(NAME, "f")
                 assert free(row.name).allows_start(text), text
                 assert not free(row.name).allows(text), text
 
@@ -234,6 +235,11 @@ def test_an_opener_that_begins_the_content_needs_a_call_or_a_word(name):
     opener = first(TABLE.named(name).section_open or TABLE.named(name).call_open)
     assert not any(free(name).allows(opener + rest) for rest in ("", "\n", "\n{", opener, "%"))
     assert free(name).allows(f"{opener} opens a call.")
+
+
+def test_a_model_that_is_refused_a_name_cannot_slip_back_into_text():
+    assert not free("hermes").allows_start('So.\n<tool_call>\n{"name": Look')
+    assert not free("qwen-xml").allows_start("So.\n<tool_call>\n<function=.")
 
 
 def test_a_prompt_may_have_opened_reasoning():

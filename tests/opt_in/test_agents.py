@@ -14,6 +14,7 @@ from tests.support.agent_models import (
     CountingEngine,
     Script,
     calling,
+    editing,
     on_llama_server,
 )
 from tests.support.agents import ARGUMENTS, PROMPT, Desk, Terminal
@@ -178,7 +179,9 @@ def test_the_history_only_grows(agent, flags, upstream, desk):
     assert [message["role"] for message in third].count("system") == 1
     assert third[len(second)]["reasoning_content"] == THOUGHT
     call = third[len(second)]["tool_calls"][0]["function"]
-    assert calling(call["name"], json.loads(call["arguments"])) == script.replies[1]
+    tool, arguments = editing(agent, script.note)
+    assert call["name"] == tool
+    assert json.loads(call["arguments"]).items() >= arguments.items()  # Claude Code adds defaults
 
 
 @every_agent

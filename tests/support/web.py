@@ -85,5 +85,7 @@ def chat(proxy, headers=None, **fields):
                     reply.calls.append(
                         {"id": call["id"], "name": call["function"]["name"], "arguments": ""}
                     )
-                reply.calls[call.get("index", -1)]["arguments"] += call["function"]["arguments"]
+                reply.calls[call.get("index", -1)]["arguments"] += call["function"].get(
+                    "arguments", ""
+                )
     return reply

@@ -31,7 +31,7 @@ class Director:
         self._engine, self._server = engine_url, server_url
         self._script, self._tokens = script, tokens
         self._seen = set()  # messages and tools
-        self._first_prompts = []
+        self._first_prompts = {}  # by their first user message
         self._one_at_a_time = asyncio.Lock()
 
     async def relay(self, request):
@@ -76,7 +76,10 @@ class Director:
         texts = [text_of(each["content"]) for each in said]
         opening = next(text_of(each["content"]) for each in said if each["role"] == "user")
         items = [*texts, *map(json.dumps, chat.get("tools", ()))]
-        is_first, new = opening not in self._seen, [it for it in items if it not in self._seen]
+        is_first, new = (
+            opening not in self._first_prompts,
+            [it for it in items if it not in self._seen],
+        )
         self._seen |= set(items)
         if not is_first:
             counts = [len((await ask("/tokenize", content=text))["tokens"]) for text in new]
@@ -88,7 +91,8 @@ class Director:
         }
         prompt = (await ask("/apply-template", **shown))["prompt"]
         tokens = (await ask("/tokenize", content=prompt))["tokens"]
-        shared = (os.path.commonprefix([tokens, old]) for old in self._first_prompts)  # noqa: RUF071
+        earlier = self._first_prompts.values()
+        shared = (os.path.commonprefix([tokens, old]) for old in earlier)  # noqa: RUF071
         new_tokens = len(tokens) - max(map(len, shared), default=0)
-        self._first_prompts.append(tokens)
+        self._first_prompts[opening] = tokens
         return new_tokens

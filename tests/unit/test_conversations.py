@@ -107,13 +107,21 @@ def test_a_new_last_message_is_new_work():
 )
 def test_a_loaded_tool_has_its_place_even_if_the_conversation_was_forgotten(words):
     conversation = sent(Memory(), said(*HISTORY[:3], words, *HISTORY[4:]), tools=[EDIT, READ])
-    assert steady_tools.describe_changes(conversation, 5) == [READ]
+    assert steady_tools.describe_changes(conversation, Memory(), 5) == [READ]
     assert [(note.place, "Edits." in note.text) for note in conversation.notes] == [(3, True)]
 
 
 def test_a_withdrawn_tool_stays_in_the_list_and_the_model_is_told():
     memory, _ = remembering(said(*HISTORY[:4]), tools=[READ, EDIT])
     conversation = sent(memory, said(*HISTORY), tools=[READ])
-    assert steady_tools.describe_changes(conversation, 5) == [READ, EDIT]
+    assert steady_tools.describe_changes(conversation, memory, 5) == [READ, EDIT]
     notes = [(note.place, note.text) for note in conversation.notes]
     assert notes == [(5, "The tool edit can no longer be called.")]
+
+
+def test_the_list_outlives_a_compaction():
+    memory, first = remembering(said(*HISTORY), tools=[READ, EDIT])
+    first.listed_tools = [READ]
+    conversation = sent(memory, said("Rules.", "So far: this."), tools=[EDIT, READ])
+    assert steady_tools.describe_changes(conversation, memory, 1) == [READ]
+    assert [(note.place, "Edits." in note.text) for note in conversation.notes] == [(1, True)]

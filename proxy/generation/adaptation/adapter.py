@@ -104,7 +104,7 @@ class Adapter:
         conversation.tools = conversation.listed_tools = tools
         if tools and is_managed and self._settings.append_only:
             conversation.listed_tools = steady_tools.describe_changes(
-                conversation, _newest_place(conversation)
+                conversation, self.memory, _newest_place(conversation)
             )
         return request | {"tools": conversation.listed_tools} if tools else request
 

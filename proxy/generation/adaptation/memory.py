@@ -100,12 +100,7 @@ class Memory:
 
     def recognise(self, conversation: Conversation) -> None:
         """Links a new request to the last one of its conversation, if that is known."""
-        known = [
-            each
-            for each in self._entries
-            if isinstance(each, Conversation)
-            and (each.owner, each.model) == (conversation.owner, conversation.model)
-        ]
+        known = self._beside(conversation)
         previous = _continued(conversation, known) or _edited(conversation, known)
         if previous is None:
             return
@@ -117,6 +112,12 @@ class Memory:
         conversation.notes = [note for note in previous.notes if note.place < settled]
         if conversation.continued:
             conversation.keeps_reasoning_from = previous.keeps_reasoning_from
+
+    def alike(self, new: Conversation) -> Conversation | None:
+        """The latest request with the same first message and tools, as one before a compaction."""
+        known = (old for old in reversed(self._beside(new)) if old.digests[0] == new.digests[0])
+        tools = sorted(map(dumps, new.tools))
+        return next((old for old in known if sorted(map(dumps, old.tools)) == tools), None)
 
     def keep(self, conversation: Conversation) -> None:
         """Its request is sent. An edit may be a fork, so only a request that was continued goes."""
@@ -134,6 +135,15 @@ class Memory:
 
     def text(self, key: bytes) -> str:
         return str(self._entries.get(key, ""))
+
+    def _beside(self, conversation: Conversation) -> list[Conversation]:
+        """Those of the same key and model, oldest first."""
+        return [
+            each
+            for each in self._entries
+            if isinstance(each, Conversation)
+            and (each.owner, each.model) == (conversation.owner, conversation.model)
+        ]
 
 
 def conversation_of(credentials: Credentials, model: str, request: Json) -> Conversation:

@@ -7,7 +7,7 @@ they ask for a summary, and add one that the model has found by a search.
 import json
 import re
 
-from proxy.generation.adaptation.memory import Conversation
+from proxy.generation.adaptation.memory import Conversation, Memory
 from proxy.jsonio import Json, as_object, objects_in
 from proxy.wire.chat_request import text_of
 
@@ -36,7 +36,7 @@ def left_out(conversation: Conversation) -> list[Json]:
     return conversation.continued.tools if conversation.continued and conversation.answered else []
 
 
-def describe_changes(conversation: Conversation, newest: int) -> list[Json]:
+def describe_changes(conversation: Conversation, memory: Memory, newest: int) -> list[Json]:
     """Notes each change to the tools where it happened. Returns the list that the prompt keeps.
 
     `newest` is the place for a change that no message speaks of.
@@ -48,6 +48,8 @@ def describe_changes(conversation: Conversation, newest: int) -> list[Json]:
     else:
         loaded = _loaded(conversation.messages, 0)
         listed = [tool for name, tool in tools.items() if name not in loaded] or conversation.tools
+        if alike := memory.alike(conversation):
+            listed = alike.listed_tools
     in_list = _by_name(listed)
     noted = [note.topic for note in conversation.notes if note.topic.startswith(_TOPIC)]
     for name in dict.fromkeys([*tools, *in_list, *(each.removeprefix(_TOPIC) for each in noted)]):

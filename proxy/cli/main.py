@@ -48,27 +48,21 @@ def chatsieve(context: click.Context, /, **options: object) -> None:
 
 
 async def _check_and_serve(settings: Settings, table: Table) -> None:
-    client = Client(settings)
+    client, warning = Client(settings), ""
     try:
         await named_engine(settings).check_setup(settings, client)
         if settings.upstream == Settings.upstream:  # a new user may not know that one is needed
-            await _warn_if_no_engine(settings, client)
+            with contextlib.suppress(TimeoutError):
+                await client.ask("/v1/models", {}, None, _PROBE_TIMEOUT)
     except WrongSetup as error:
         raise click.UsageError(printable(error.message)) from None
     except ApiError as error:  # the proxy may well start before its engine
-        logging.getLogger("chatsieve").warning("%s; the set-up is checked later", error.message)
+        warning = f"{error.message}; the set-up is checked later"
+        if isinstance(error, Unreachable) and settings.upstream == Settings.upstream:
+            warning = f"no engine answers at {client.address} yet; {how_to_start(settings)}"
     finally:
         await client.close()
-    await serve(settings, table)
-
-
-async def _warn_if_no_engine(settings: Settings, client: Client) -> None:
-    try:
-        with contextlib.suppress(TimeoutError):
-            await client.ask("/v1/models", {}, None, _PROBE_TIMEOUT)
-    except Unreachable:
-        message = f"no engine answers at {client.address} yet; {how_to_start(settings)}"
-        logging.getLogger("chatsieve").warning(message)
+    await serve(settings, table, warning)
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:

@@ -60,12 +60,15 @@ def _most_requests() -> float:
     return math.inf if limit == resource.RLIM_INFINITY else (limit - _SPARE_DESCRIPTORS) // 2
 
 
-async def serve(settings: Settings, table: Table) -> None:
+async def serve(settings: Settings, table: Table, warning: str = "") -> None:
+    """The warning waits until the proxy listens, so that a failure to start is one line."""
     stop = stop_signal()
     async with serving(settings, table) as url:
         log.info(
             "listening on %s, in front of %s", url, settings.upstream_socket or settings.upstream
         )
+        if warning:
+            log.warning(warning)
         gc.freeze()  # or each full collection walks all that was loaded, while every stream waits
         _notify("READY=1")
         await stop.wait()

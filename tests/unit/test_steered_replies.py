@@ -116,7 +116,9 @@ def test_withheld_tools_cannot_be_called_and_their_markers_can_be_quoted(name, m
         for before in ("", "\n\n", answer, f"{answer}I will look.", f"{answer}I will use "):
             if parse(dialect, [before + body], tools=TOOLS)[2]:
                 assert not matcher.allows_start(before + body), before + body
-    assert matcher.allows(f"{answer}It ends in `{first(dialect.call_close[-1:])}` as a rule.")
+    assert matcher.allows(
+        f"{answer}It ends in `{first(dialect.content_close or dialect.call_close)}` as a rule."
+    )
     opener = first(dialect.section_open or dialect.call_open)
     assert not (opener and matcher.allows_start(opener))
     assert not (opener and matcher.allows_start(f"{answer}I will look. {opener}"))

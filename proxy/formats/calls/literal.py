@@ -64,7 +64,11 @@ class LiteralCall(BaseFormat):
 
     def begins_here(self, attempt: Attempt) -> Reading[bool]:
         buffer, start = attempt.buffer, attempt.buffer.position
+        yield from buffer.take(attempt.markers.name_prefix)
+        yield from buffer.space()
         name = yield from buffer.word(attempt.name_chars)
+        if attempt.tools.meant_by(name):  # any other word before blank space is prose
+            yield from buffer.space()
         found = bool(name) and (yield from buffer.peek()) == self.brackets[0]
         buffer.seek(start)
         return found

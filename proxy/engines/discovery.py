@@ -23,7 +23,7 @@ from proxy.engines.model_info import Credentials, ModelInfo, context_size_in
 from proxy.engines.model_queue import LOOK_AGAIN, ModelQueue, Ticket
 from proxy.engines.ollama import Ollama
 from proxy.engines.openai import Engine
-from proxy.engines.vllm import Vllm
+from proxy.engines.vllm.engine import Vllm
 from proxy.jsonio import as_object, objects_in
 from proxy.settings import Settings
 from proxy.wire.errors import ApiError

@@ -188,8 +188,7 @@ class Prose:
             state = line  # what had begun was ordinary text
         in_margin = state.place in ("start", "margin")
         if char == "`" or (char == "~" and in_margin and not is_reasoning):
-            may_be_fence = in_margin and not is_reasoning
-            return line._replace(place="run", begun=char, fence=char * may_be_fence)
+            return line._replace(place="run", begun=char, fence=char * in_margin)
         if marker in self._openers:
             return self._after_opener(marker, state, line)
         if marker in dialect.think_open and not is_reasoning:
@@ -239,12 +238,16 @@ class Prose:
         if char == run[0]:
             longest = _LONGEST_FENCE if state.fence else _SHORTEST_FENCE
             return state._replace(begun=(run + char)[:longest])
-        if state.fence and len(run) >= _SHORTEST_FENCE:
+        if state.fence and len(run) >= _SHORTEST_FENCE and not state.is_reasoning:
             # An opener may itself be a fence, as ```call is.
             return self._in_fence(state._replace(place="fenced", fence=run), char)
         if run[0] != "`":
             return self._after(after._replace(place="line"), char)
-        quotes_marker = len(run) < _SHORTEST_FENCE and char in self._in_reasoning.continuing("")
+        begins_marker = char in self._in_reasoning.continuing("")
+        quotes_marker = begins_marker and len(run) < _SHORTEST_FENCE
+        is_unsure = begins_marker and not (quotes_marker or state.fence)
+        if is_unsure and state.is_reasoning and self._must_answer:
+            return None  # whether the parser takes this marker for quoted depends on later text
         hides_markers = quotes_marker or not state.is_reasoning
         return self._after(after._replace(place="span" if hides_markers else "thought span"), char)
 

@@ -25,7 +25,7 @@ _QUIET_TO_SAVE = 2.0  # a save cannot be interrupted
 _QUIET_IN_A_LOOP = 10.0  # most tools are done sooner, and a save for each would wear the disk
 _STEP = 0.5
 _PATIENCE = 1.5  # a step that takes longer is broken off, unless the request needs it anyway
-_LEAST_STEP = 32  # tokens
+_LEAST_STEP = 16  # tokens
 
 
 @dataclass(eq=False)
@@ -112,7 +112,7 @@ class Pause:
                 self._step_of = None
             work.done = end
             fitting = int(step * _STEP / (time.monotonic() - began))
-            step = max(min(fitting, 4 * step), _LEAST_STEP)
+            step = max(min(fitting, 8 * step), _LEAST_STEP)
             if self._requests or not (is_kept and await _is_idle(work)):
                 return
 

@@ -28,7 +28,7 @@ _MOST_MISSES = 2
 
 class LlamaCache(PromptCache):
     can_preload = True
-    first_step = 64
+    first_step = 16
 
     def __init__(self, link: Link, request: Json, outline: Outline) -> None:
         super().__init__(link, request, outline)

@@ -56,7 +56,9 @@ def doctor(
     """Try the upstream, and say how to fix each problem."""
     settings, table = config.load(context)
     credentials = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
-    context.exit(run(_examine(replace(settings, retries=0), table, model, credentials)))
+    # A retry or a rescue would hide the faults that are looked for.
+    settings = replace(settings, retries=0, rescue=False)
+    context.exit(run(_examine(settings, table, model, credentials)))
 
 
 async def _examine(settings: Settings, table: Table, model: str | None, key: Credentials) -> int:

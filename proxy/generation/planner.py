@@ -152,7 +152,9 @@ class Planner:
     def _care(self, asked: Json, engine: Engine, route: Route, profile: Profile) -> Care | None:
         prefill = chat.prefill_of(asked)
         is_answered = prefill and prefill.content and not prefill.continues_reasoning
-        if is_answered or chat.has_own_grammar(asked):
+        # A model with no known dialect is left to an engine that parses, so it is left alone here.
+        is_unknown = not (profile.reads_calls or profile.may_reason)
+        if is_answered or is_unknown or chat.has_own_grammar(asked):
             return None
         goes_on = bool(profile.row and profile.splits_reasoning and engine.can_go_on(route))
         rescues = self.settings.rescue and (goes_on or chat.choice_count(asked) == 1)

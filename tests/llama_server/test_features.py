@@ -119,7 +119,7 @@ def test_a_stop_marker_spelt_as_text_ends_the_reply(parses, llama, start_proxy):
 @pytest.mark.parametrize("stream", [False, True])
 def test_no_stop_token_from_a_model_with_no_row(stream, parses, llama, start_proxy):
     flags = [] if parses else ["--special"]
-    proxy = start_proxy(llama(NO_TOOLS, (), *flags, parses=parses), "--no-rescue")
+    proxy = start_proxy(llama(NO_TOOLS, (), *flags, parses=parses))
     reply = chat(proxy, tools=None, stream=stream, logit_bias=[[EOS_ID, 100]])
     assert (reply.content, reply.finish) == ("", "stop")
 

@@ -74,3 +74,10 @@ def test_an_answer_is_not_lost_to_a_guess_from_the_name(answer, stream, upstream
     assert (reasoned.reasoning, reasoned.content) == ("Hm.", "So.")
     upstream.says(answer)
     assert chat(proxy, **asked).content == answer
+
+
+def test_an_unseen_template_gets_an_opening_schema_as_a_system_message(upstream, proxy):
+    chat(proxy, tools=None, response_format={"type": "json_object"})
+    system, question = upstream.chats[0].json()["messages"]
+    assert (system["role"], "JSON object" in system["content"]) == ("system", True)
+    assert question == {"role": "user", "content": "What does it do?"}

@@ -59,7 +59,7 @@ class Adapter:
         self.memory.recognise(conversation)
         changes: list[str] = []
         request = self._with_steady_tools(request, conversation, profile, engine, changes)
-        request = self._with_additions(request, conversation, changes)
+        request = self._with_additions(request, conversation, engine, changes)
         request = await _for_template(request, profile, engine, changes)
         sent = await self._with_kept_reasoning(request, conversation, profile, engine)
         has_tools_back = bool(conversation.tools and not asked.get("tools"))
@@ -109,7 +109,7 @@ class Adapter:
         return request | {"tools": conversation.listed_tools} if tools else request
 
     def _with_additions(
-        self, request: Json, conversation: Conversation, changes: list[str]
+        self, request: Json, conversation: Conversation, engine: Engine, changes: list[str]
     ) -> Json:
         """Adds dropped reasoning, and our notes."""
         messages = dropped_reasoning.restored(self.memory, conversation)
@@ -128,6 +128,10 @@ class Adapter:
         )
         tools = len(dumps(conversation.listed_tools))
         conversation.size = tools + conversation.ends[-1] + added
+        if notes and notes[0][:2] == (0, _ANSWER) and not engine.can_render:
+            # With no template to see, an opening note is a system message, as clients write it.
+            system = {"role": "system", "content": notes[0].text}
+            return request | {"messages": [system, *_with_notes(messages, notes[1:])]}
         return request | {"messages": _with_notes(messages, notes) if notes else messages}
 
     async def _with_kept_reasoning(

@@ -32,8 +32,12 @@ def in_first_order(tools: list[Json], conversation: Conversation) -> list[Json]:
 
 
 def left_out(conversation: Conversation) -> list[Json]:
-    """For a request with no tools: those that its conversation had."""
-    return conversation.continued.tools if conversation.continued and conversation.answered else []
+    """For a request with no tools: those that its conversation had. A prefill is no answer."""
+    earlier, is_prefill = (
+        conversation.continued,
+        conversation.messages[-1].get("role") == "assistant",
+    )
+    return earlier.tools if earlier and conversation.answered and not is_prefill else []
 
 
 def describe_changes(conversation: Conversation, memory: Memory, newest: int) -> list[Json]:

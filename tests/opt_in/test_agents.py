@@ -193,7 +193,8 @@ def test_a_lasting_setup(agent, upstream, start_proxy, desk):
         text = text.replace("YOUR_KEY", "secret")
         desk.save(place, text.replace("http://127.0.0.1:8080", proxy.url))
     shell = ["sh", "-c", '. ~/.profile; exec "$@"', "sh"] if agent == "copilot" else []
-    desk.run(*shell, agent, *ARGUMENTS[agent], CHATSIEVE_API_KEY="secret")
+    no_daemon = {"CLINE_SESSION_BACKEND_MODE": "local"}  # it would outlive the test
+    desk.run(*shell, agent, *ARGUMENTS[agent], CHATSIEVE_API_KEY="secret", **no_daemon)
     assert script.is_done
     assert upstream.chats[-1].headers["Authorization"] == "Bearer secret"
 

@@ -339,3 +339,11 @@ def test_the_cause_is_in_the_log_the_metrics_and_the_inspector(agent):
     assert f"conversation={conversation} reprocessed={miss['tokens']}: {reason}" in agent.proxy.log
     assert "SECRET" not in agent.proxy.log
     assert samples(agent.proxy)["reprocessed_tokens_total", "system"] == miss["tokens"]
+
+
+def test_a_prefill_does_not_get_the_tools_of_a_conversation_that_began_alike(agent, server):
+    question = [{"role": "user", "content": "Count."}]
+    chat(agent.proxy, messages=question, max_tokens=1)
+    begun = {"messages": [*question, {"role": "assistant", "content": "One,"}], "max_tokens": 1}
+    ours, own = (chat(side, tools=None, **begun).response.json() for side in (agent.proxy, server))
+    assert abs(ours["usage"]["prompt_tokens"] - own["usage"]["prompt_tokens"]) < 50

@@ -24,10 +24,10 @@ Extraction = Literal[
 @dataclass(frozen=True, slots=True)
 class Profile:
     model: str
-    row: Dialect | None  # with none, the model's text is content as it stands
-    why: str = ""  # the row was chosen
+    dialect: Dialect | None  # with none, the model's text is content as it stands
+    why: str = ""  # the dialect was chosen
     is_derived: bool = False
-    reads_calls: bool = True  # False for a row that knows only reasoning and the stop token
+    reads_calls: bool = True  # False for a dialect that knows only reasoning and the stop token
     # What must be written into the prompt as text, because the template would leave it out.
     as_text: Literal["nothing", "calls", "tools and calls"] = "nothing"
     shows_results: bool = True  # whether the template renders a tool's result
@@ -45,8 +45,8 @@ class Profile:
     extracts_reasoning: Extraction = "no"
 
     @property
-    def dialect(self) -> str:
-        return self.row.name if self.row else "none"
+    def dialect_name(self) -> str:
+        return self.dialect.name if self.dialect else "none"
 
     @property
     def is_reasoning_a_guess(self) -> bool:
@@ -56,7 +56,7 @@ class Profile:
 
     @property
     def may_reason(self) -> bool:
-        if not (self.row and self.row.reasoning_ending):
+        if not (self.dialect and self.dialect.reasoning_ending):
             return False
         return self.starts_in == "think" or (self.can_reason and not self.has_closed_reasoning)
 

@@ -25,7 +25,7 @@ _BILLING_LINE = re.compile(rf"^{_BILLING}.*\n?", re.MULTILINE)
 
 
 def image(url: str) -> Part:
-    """The upstream would fetch a web address, so only inline data is passed to it."""
+    """The engine would fetch a web address, so only inline data is passed to it."""
     if url.startswith("data:"):
         return {"type": "image_url", "image_url": {"url": url}}
     return f"[An image was left out, because addresses are not fetched: {url}]"

@@ -1,4 +1,4 @@
-"""`chatsieve demo`: the real proxy, in front of an upstream that replays one canned reply."""
+"""`chatsieve demo`: the real proxy, in front of an engine that replays one canned reply."""
 
 import asyncio
 import json
@@ -58,14 +58,14 @@ async def _demo(settings: Settings, once: bool) -> None:
     table, stop = Table(), stop_signal()
     raw = _canned_reply(table.named("laguna"))
     async with (
-        listening(_canned_upstream(raw), "127.0.0.1", 0) as upstream,
+        listening(_canned_engine(raw), "127.0.0.1", 0) as upstream,
         serving(replace(settings, upstream=upstream), table) as url,
         aiohttp.ClientSession() as http,
     ):
         endpoint = f"{url}/v1/chat/completions"
         async with http.post(endpoint, json=_REQUEST) as response:
             choice = (await response.json())["choices"][0]
-        click.echo("No model is running: the upstream replays one canned Laguna reply.\n")
+        click.echo("No model is running: the engine replays one canned Laguna reply.\n")
         _side_by_side(raw, json.dumps(choice, indent=2))
         body = shlex.quote(json.dumps(_REQUEST | {"stream": True}))
         click.echo(f"\nTo see it streamed{' from `chatsieve demo`' if once else ''}:\n")
@@ -78,19 +78,21 @@ async def _demo(settings: Settings, once: bool) -> None:
             await stop.wait()
 
 
-def _canned_reply(row: Dialect) -> str:
-    tags = {field: spellings[0] for field, spellings in vars(row.formats[0]).items() if spellings}
+def _canned_reply(dialect: Dialect) -> str:
+    tags = {
+        field: spellings[0] for field, spellings in vars(dialect.formats[0]).items() if spellings
+    }
     pairs = "".join(
         "{key_open}{}{key_close}\n{value_open}{}{value_close}\n".format(key, value, **tags)
         for key, value in (("path", "app.py"), ("limit", 40))
     )
     return (
-        f"I have to read the file before I can say.\n{row.think_close[0]}\n"
-        f"Let me look at it.\n{row.call_open[0]}read_file\n{pairs}{row.call_close[0]}"
+        f"I have to read the file before I can say.\n{dialect.think_close[0]}\n"
+        f"Let me look at it.\n{dialect.call_open[0]}read_file\n{pairs}{dialect.call_close[0]}"
     )
 
 
-def _canned_upstream(raw: str) -> web.Application:
+def _canned_engine(raw: str) -> web.Application:
     def reply(kind: str, finish: str | None, **part: Json) -> Json:
         choice = {"index": 0, **part, "finish_reason": finish}
         return {

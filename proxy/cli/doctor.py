@@ -1,4 +1,4 @@
-"""`chatsieve doctor`: a checklist of the upstream, with a fix for each problem."""
+"""`chatsieve doctor`: a checklist of the engine, with a fix for each problem."""
 
 import secrets
 import time
@@ -25,7 +25,7 @@ from proxy.profile import Profile
 from proxy.server.run import run, serving
 from proxy.settings import Settings
 from proxy.wire.chat_request import function_tool
-from proxy.wire.errors import ApiError, from_upstream
+from proxy.wire.errors import ApiError, from_engine
 
 _TIMEOUT = 5
 _ROUTERS = {"llama-server": "llama-server, in router mode", "llama-swap": "llama-swap", None: ""}
@@ -47,13 +47,13 @@ _QUICK = 1  # seconds
 
 @with_options()
 @click.command()
-@click.option("--model", help="The model to try, if the upstream has several.")
-@click.option("--api-key", envvar="CHATSIEVE_API_KEY", help="The upstream's key, if it needs one.")
+@click.option("--model", help="The model to try, if the engine has several.")
+@click.option("--api-key", envvar="CHATSIEVE_API_KEY", help="The engine's key, if it needs one.")
 @click.pass_context
 def doctor(
     context: click.Context, /, model: str | None, api_key: str | None, **options: object
 ) -> None:
-    """Try the upstream, and say how to fix each problem."""
+    """Try the engine, and say how to fix each problem."""
     settings, table = config.load(context)
     credentials = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
     # A retry or a rescue would hide the faults that are looked for.
@@ -85,7 +85,7 @@ class _Examination:
             return None
         info = await self._planner.describe({"model": model}, self._key)
         if info.status == 401:
-            return self._say("key", "missing or refused", "pass the upstream's key with --api-key")
+            return self._say("key", "missing or refused", "pass the engine's key with --api-key")
         self._say("kind", _ROUTERS[info.router] or ENGINES[info.engine].title)
         listed_sizes = info.context_sizes
         model = await self._model(info, model)
@@ -99,7 +99,7 @@ class _Examination:
         try:
             plan = await self._planner.plan(request, info, Origin(self._key), insists=True)
         except ApiError as error:
-            return self._say("request", error.message, "correct --model, or see the upstream's log")
+            return self._say("request", error.message, "correct --model, or see the engine's log")
         if not self._dialect(plan.profile):
             return None
         for finding in await plan.engine.findings(plan.profile, plan.route):
@@ -146,7 +146,7 @@ class _Examination:
         listed = printable(", ".join(info.models)) or "none are listed"
         choices = f"name a model with --model ({listed})"
         if not model:
-            self._say("model", "the upstream does not have exactly one", choices)
+            self._say("model", "the engine does not have exactly one", choices)
             return None
         info = await self._planner.describe({"model": model}, self._key)
         if info.router == "llama-server" and not info.template:
@@ -160,17 +160,17 @@ class _Examination:
 
     def _dialect(self, profile: Profile) -> bool:
         """Whether anything will read the model's calls."""
-        if profile.row is None and profile.engine_parses:
+        if profile.dialect is None and profile.engine_parses:
             self._say("dialect", f"none: {profile.why}")
             return True
-        if profile.row is None or not profile.reads_calls:
-            fix = "name a row with --dialect, add one, or use --prompted-tools"
+        if profile.dialect is None or not profile.reads_calls:
+            fix = "name a dialect with --dialect, add one, or use --prompted-tools"
             self._say("dialect", f"none that reads calls: {profile.why}", fix)
             return False
-        self._say("dialect", f"{profile.row.name}: {profile.why}")
+        self._say("dialect", f"{profile.dialect.name}: {profile.why}")
         if profile.is_derived:
-            click.echo("\nTo keep or edit this row, put it in your config file:\n")
-            click.echo(printable(as_toml(profile.row)))
+            click.echo("\nTo keep or edit this dialect, put it in your config file:\n")
+            click.echo(printable(as_toml(profile.dialect)))
         self._say("start region", f"{profile.starts_in}, {_START_SOURCES[profile.start_source]}")
         return True
 
@@ -239,7 +239,7 @@ async def _chat(http: aiohttp.ClientSession, request: Json) -> Json:
     except TimeoutError:
         raise ApiError(504, "no reply in five minutes") from None
     if response.status != 200:
-        error = from_upstream(response.status, body)
+        error = from_engine(response.status, body)
         raise ApiError(error.status, f"{response.status}: {error.message}")
     return load_object(body) or {}
 

@@ -24,7 +24,7 @@ def read_aliases(section: dict[str, Any]) -> dict[str, Alias]:
         fields = _table(where, {"model": given} if isinstance(given, str) else given)
         _only(where, fields, ("model", "defaults", "caps"))
         if not fields.get("model") or not isinstance(fields["model"], str):
-            raise ValueError(f"{where}.model: must name the upstream's model")
+            raise ValueError(f"{where}.model: must name the engine's model")
         defaults, caps = (
             _table(f"{where}.{key}", fields.get(key, {})) for key in ("defaults", "caps")
         )

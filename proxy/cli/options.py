@@ -96,11 +96,11 @@ OPTIONS = {
         _option("host", "The address to listen on."),
         _option("port", "The port to listen on.", type=_PORT, metavar="N"),
         _option("upstream", "The engine's base URL.", type=_Checked("url", _upstream)),
-        _option("engine", "What the upstream is.", type=_choice("auto", *ENGINES)),
+        _option("engine", "What the engine is.", type=_choice("auto", *ENGINES)),
         _option(
             "model_id", "Rewrite only models whose name holds this; repeatable.", multiple=True
         ),
-        _option("dialect", "The table row to parse with.", metavar="NAME"),
+        _option("dialect", "The dialect to parse with.", metavar="NAME"),
         _option("starts_in", "Where a reply begins.", type=_choice("auto", "think", "content")),
         _option("content_first", "Short for --starts-in content.", is_flag=True),
         _option("stream_arguments", "Send a call's arguments as they are written.", is_flag=True),
@@ -166,7 +166,7 @@ OPTIONS = {
         _option("verbose", "Log region changes and why a dialect was chosen.", is_flag=True),
         _option(
             "retries",
-            "Further tries when the upstream refuses or is loading.",
+            "Further tries when the engine refuses or is loading.",
             type=click.IntRange(0),
             metavar="N",
         ),
@@ -177,10 +177,8 @@ OPTIONS = {
         _option("shutdown_timeout", "How long replies may run after SIGTERM.", type=_SECONDS),
         _option("reuse_port", "Let several processes share the port.", is_flag=True),
         _option("cors_origin", "An origin that browsers may call from; repeatable.", multiple=True),
-        _option(
-            "upstream_ca", "The CA of an HTTPS upstream.", type=_Checked("file", _certificates)
-        ),
-        _option("upstream_socket", "Reach the upstream through this Unix socket.", metavar="PATH"),
+        _option("upstream_ca", "The CA of an HTTPS engine.", type=_Checked("file", _certificates)),
+        _option("upstream_socket", "Reach the engine through this Unix socket.", metavar="PATH"),
         _option("upstream_proxy", "Reach it through this proxy.", type=_Checked("url", _proxy)),
     )
 }

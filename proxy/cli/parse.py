@@ -54,14 +54,14 @@ def parse(
     settings, table = config.load(context)
     if settings.dialect == "auto":
         raise click.UsageError("parse needs --dialect NAME; `chatsieve dialects` lists the names")
-    row = table.named(settings.dialect)
+    dialect = table.named(settings.dialect)
     try:
         offered = _read_tools(Path(tools)) if tools else _AnyTool()
     except ValueError as error:
         raise click.UsageError(f"{tools}: {error}") from None
     raw = _read_reply(file)
-    start = _likely_start(row, raw) if settings.starts_in == "auto" else settings.starts_in
-    turn = Turn("0", Profile("", row, starts_in=start), Options(tools=offered))
+    start = _likely_start(dialect, raw) if settings.starts_in == "auto" else settings.starts_in
+    turn = Turn("0", Profile("", dialect, starts_in=start), Options(tools=offered))
     chunk = Chunk.of({"choices": [{"message": {"content": raw}, "finish_reason": finish}]})
     said = turn.read(chunk, chunk.choices[0])
     events, choice = said.events, ChoiceWriter(Style()).whole(said)
@@ -85,15 +85,15 @@ def _read_reply(file: BinaryIO) -> str:
     return text.replace("\r\n", "\n") if text.count("\r\n") == text.count("\n") else text
 
 
-def _likely_start(row: Dialect, raw: str) -> Region:
+def _likely_start(dialect: Dialect, raw: str) -> Region:
     """There is no prompt to look at, but a closer with no opener before it is as telling."""
-    closed = min((raw.index(marker) for marker in row.think_close if marker in raw), default=-1)
-    if closed < 0 or row.routes_by_header:
-        return row.starts_in
+    closed = min((raw.index(marker) for marker in dialect.think_close if marker in raw), default=-1)
+    if closed < 0 or dialect.routes_by_header:
+        return dialect.starts_in
     before = raw[:closed]
-    openers = row.think_open + row.section_open + row.call_open
+    openers = dialect.think_open + dialect.section_open + dialect.call_open
     is_explained = before.endswith("`") or any(marker in before for marker in openers)
-    return row.starts_in if is_explained else "think"
+    return dialect.starts_in if is_explained else "think"
 
 
 def _read_tools(path: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from proxy.engines.deltas import Chunk, Delta, End, Other, Token
 from proxy.engines.model_info import ModelInfo
 from proxy.jsonio import load_object
 from proxy.wire import sse
-from proxy.wire.errors import from_upstream
+from proxy.wire.errors import from_engine
 
 _MOST_SHAPES = 32  # they are tried in turn
 
@@ -68,7 +68,7 @@ class ChatDecoder:
         if data == sse.DONE:
             return End(event)
         if other_lines.startswith(b"error:"):  # as llama-server once wrote its errors
-            return End(event, from_upstream(200, other_lines.removeprefix(b"error:")))
+            return End(event, from_engine(200, other_lines.removeprefix(b"error:")))
         delta = self._decode(data, event, other_lines)
         if isinstance(delta, Chunk) and _says_only_text(delta):
             self._remember_shape(delta)
@@ -79,7 +79,7 @@ class ChatDecoder:
         if envelope is None:
             return Other(event)
         if envelope.get("error"):
-            return End(event, from_upstream(200, data))
+            return End(event, from_engine(200, data))
         chunk = Chunk.of(envelope, event, other_lines)
         return Other(event) if self._may_have_banner and _is_banner(chunk) else chunk
 

@@ -1,4 +1,4 @@
-"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one upstream.
+"""The HTTP client. It adds nothing, follows nothing, and only ever talks to the one engine.
 
 Two places here lean on private details of aiohttp, `_Response` and `unread`. Without them a stream
 that breaks would hang, or lose its last bytes. That is why aiohttp's minor version is pinned.
@@ -23,7 +23,7 @@ from proxy.settings import Settings
 from proxy.wire.errors import (
     ApiError,
     broke_off,
-    from_upstream,
+    from_engine,
     out_of_descriptors,
     with_overflow_words,
 )
@@ -32,10 +32,10 @@ T = TypeVar("T")
 
 MAX_HEADER = 2**16
 MAX_WHOLE_REPLY = 512 * 2**20
-# What reading a reply's body raises when the upstream dies or breaks its framing.
+# What reading a reply's body raises when the engine dies or breaks its framing.
 BROKEN_BODY = (aiohttp.ClientError, HttpProcessingError)
 _CONNECT_TIMEOUT = 3
-_REFUSALS_END_AFTER = 3.5  # so that a down upstream gives its 502 within 5 s
+_REFUSALS_END_AFTER = 3.5  # so that a down engine gives its 502 within 5 s
 # aiohttp closes an idle connection within twice this. Both engines close theirs after 5 s.
 IDLE_TIMEOUT = 1.9
 _READ_BUFFER = 2**16
@@ -46,10 +46,10 @@ class Unreachable(ApiError):
 
 
 class Refusal(ApiError):
-    """The upstream answered with an error. A chat client gets that answer, as `body`."""
+    """The engine answered with an error. A chat client gets that answer, as `body`."""
 
     def __init__(self, status: int, body: bytes, head: Head | None = None) -> None:
-        error = from_upstream(status, body)
+        error = from_engine(status, body)
         super().__init__(error.status, error.message, error.code)
         self.body = with_overflow_words(body) if self.is_overflow else body
         self.head = head
@@ -58,7 +58,7 @@ class Refusal(ApiError):
 class Answer(NamedTuple):
     status: int
     body: Json
-    # The connection, if it was left open. It closes early when the upstream exits.
+    # The connection, if it was left open. It closes early when the engine exits.
     connection: asyncio.BaseTransport | None
 
 
@@ -131,7 +131,7 @@ class Client:
     async def open_websocket(
         self, target: str, headers: Mapping[str, str], protocols: list[str]
     ) -> aiohttp.ClientWebSocketResponse | None:
-        """None if the upstream declines the upgrade."""
+        """None if the engine declines the upgrade."""
         try:
             return await self._upgrading.ws_connect(
                 self._url(target),
@@ -192,7 +192,7 @@ class Client:
         return await attempt()
 
     def _url(self, target: str) -> URL:
-        # The slash ends the upstream's authority, whatever the target holds.
+        # The slash ends the engine's authority, whatever the target holds.
         return URL(f"{self._base}/{target.removeprefix('/')}", encoded=True)
 
     def _headers(self, given: Mapping[str, str]) -> CIMultiDict[str]:
@@ -210,7 +210,7 @@ class Client:
         if isinstance(error, self._connect_errors):
             message = f"cannot reach the upstream at {self.address}: {reason}"
             return Unreachable(502, message, "upstream_unreachable")
-        message = f"the upstream at {self.address} gave no valid reply: {reason}"
+        message = f"the engine at {self.address} gave no valid reply: {reason}"
         return ApiError(502, message, "upstream_broke_off")
 
     def _session(

@@ -1,4 +1,4 @@
-"""Finds out which engine the upstream is, and which model will serve a request.
+"""Finds out which engine stands at `--upstream`, and which model will serve a request.
 
 Each engine recognises itself from a GET or two. The answer is trusted for a second or two, so an
 engine that restarts with another model is noticed on the next request. If the questions fail, what
@@ -58,7 +58,7 @@ class Discovery:
         self._queue = ModelQueue()
         self._running_models: ProbeCache[frozenset[str]] = ProbeCache()
 
-    async def upstream(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
+    async def in_front(self, credentials: Credentials, insists: bool = False) -> ModelInfo:
         """The engine or router at `--upstream`."""
         return self._configured or await self._look("", "", credentials, insists)
 
@@ -66,16 +66,16 @@ class Discovery:
         self,
         requested: str,
         credentials: Credentials,
-        upstream: ModelInfo | None = None,
+        front: ModelInfo | None = None,
         insists: bool = False,
         ticket: Ticket | None = None,
     ) -> ModelInfo:
-        """The server that will answer for a model: the upstream itself, or one behind a router.
+        """The server that will answer for a model: the engine itself, or one behind a router.
 
         With `insists`, the engine is known to be up, so a slow answer is worth a longer wait.
         With a `ticket`, a router's model is asked only when its turn has come.
         """
-        found = upstream or await self.upstream(credentials, insists)
+        found = front or await self.in_front(credentials, insists)
         # A dot segment would take the probe out of the model's own paths.
         if not (found.router and requested) or {".", ".."} & set(requested.split("/")):
             return replace(found, model=found.model or requested, requested=requested)

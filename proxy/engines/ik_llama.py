@@ -79,7 +79,7 @@ class IkLlama(LlamaServer):
                 # It refuses to continue a message while thinking is on.
                 if not (prefill_of(request) and "prefill" in refusal.message):
                     raise
-            return await render_with_prefill(self.link, request, profile.row)
+            return await render_with_prefill(self.link, request, profile.dialect)
         except Refusal as refusal:
             if refusal.status == 503:
                 raise

@@ -134,7 +134,7 @@ class Link:
                 if refusal.status not in _NO_SUCH_ROUTE:
                     # Its message could quote the request, which is never logged.
                     raise ProbeFailed(f"it answered {refusal.status}") from None
-                log.warning("the upstream has no route that tells %s; going without", topic)
+                log.warning("the engine has no route that tells %s; going without", topic)
                 return Learnt(info.run, None)
             except (ApiError, TimeoutError) as error:
                 raise ProbeFailed(str(error) or "no answer") from None

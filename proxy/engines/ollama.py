@@ -73,7 +73,9 @@ class _OllamaRoute(Route):
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         body = super().body(profile, constraint)
         messages = objects_in(body.get("messages"))
-        if messages != body.get("messages") or not (profile.row or self.link.origin.is_translated):
+        if messages != body.get("messages") or not (
+            profile.dialect or self.link.origin.is_translated
+        ):
             return body
         return body | {"messages": list(map(_with_own_reasoning_key, messages))}
 

@@ -22,7 +22,7 @@ from proxy.wire.errors import ApiError
 
 
 class WrongSetup(ApiError):
-    """The settings do not fit the upstream, so trying again will not help."""
+    """The settings do not fit the engine, so trying again will not help."""
 
     def __init__(self, message: str) -> None:
         super().__init__(502, message, "wrong_setup")

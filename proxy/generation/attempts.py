@@ -58,7 +58,7 @@ class Attempts:
         plan = self.plan
         if plan is None:
             return self._origin.is_translated
-        return plan.must_parse or bool(plan.profile.row and plan.engine.can_render)
+        return plan.must_parse or bool(plan.profile.dialect and plan.engine.can_render)
 
     @property
     def is_assembled(self) -> bool:
@@ -90,7 +90,7 @@ class Attempts:
         plan, origin = self.plan, self._origin
         assert plan
         profile = self._profile_for(plan, "" if origin.is_translated else chunk.model)
-        if profile.row is None and not plan.is_rewritten:
+        if profile.dialect is None and not plan.is_rewritten:
             return profile.why
         profile = with_reported_prompt(profile, chunk.prompt, plan.body)
         return Turn(index, profile, self._options(plan, profile), origin.id_prefix, plan.care)
@@ -158,7 +158,7 @@ class Attempts:
     async def _replan_after_failed_probe(self, guess: Plan, generation: Generation) -> Generation:
         """The engine is up after all, so probe again before any text is sent on."""
         try:
-            better = await self._plan(insists=guess.profile.row is None)
+            better = await self._plan(insists=guess.profile.dialect is None)
             is_binding = better.constraint and better.constraint.purpose != "free call"
             is_same = better.route.name == guess.route.name and better.changes == guess.changes
             if better.is_guess or (is_same and (guess.constraint or not is_binding)):
@@ -169,7 +169,7 @@ class Attempts:
             generation.close()
             raise
         generation.close()
-        log.info("the upstream has now described its model, so the request is sent again")
+        log.info("the engine has now described its model, so the request is sent again")
         return await self._send(better)
 
     async def _plan(self, insists: bool = False) -> Plan:
@@ -199,14 +199,14 @@ class Attempts:
             if not (plan.constraint and is_about_grammar):
                 raise
             log.warning(
-                "the upstream refused our grammar for a %s, so the request is sent without it",
+                "the engine refused our grammar for a %s, so the request is sent without it",
                 plan.constraint.purpose,
             )
         changes = [*plan.changes, "the engine refused our grammar, so it is left out"]
         return await self._generate(replace(plan, constraint=None, changes=changes))
 
     def _options(self, plan: Plan, profile: Profile) -> Options:
-        asked, dialect, settings = plan.asked, profile.row, self._planner.settings
+        asked, dialect, settings = plan.asked, profile.dialect, self._planner.settings
         offered = chat.offered_tools(asked)
         has_numbered_ids = dialect and dialect.ids == "numbered"
         return Options(
@@ -231,6 +231,6 @@ class Attempts:
             return planned
         if not self._planner.settings.passes_filter(model):
             return Profile(model, None, "the model fails the filter")
-        if (planned.row and plan.engine.can_render) or planned.engine_parses:
+        if (planned.dialect and plan.engine.can_render) or planned.engine_parses:
             return planned
         return with_extraction(self._planner.profiler.by_reply(model, plan.body), plan.engine)

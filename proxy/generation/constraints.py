@@ -29,7 +29,7 @@ _ENTRY_SIZE = 2000  # what an entry costs beside its grammar
 class _Wanted(NamedTuple):
     """With the tools and the answer's schema, all that a grammar depends on."""
 
-    row: Dialect
+    dialect: Dialect
     start: Start
     purpose: Purpose
     must_answer: bool
@@ -55,8 +55,8 @@ class Constraints:
 
         With `written`, this is for the rest of a reply that has begun so, and has no answer yet.
         """
-        row, settings = profile.row, route.link.settings
-        if row is None:
+        dialect, settings = profile.dialect, route.link.settings
+        if dialect is None:
             return None
         tools = chat.offered_tools(request) if profile.reads_calls else {}
         schema = chat.answer_schema(request)
@@ -80,13 +80,13 @@ class Constraints:
         start = Start(profile.reasoning)
         if written and not profile.is_held_back:
             is_long = len(written) > workers.LONG_TEXT
-            start = await workers.call(is_long, start_after, row, profile.reasoning, written)
+            start = await workers.call(is_long, start_after, dialect, profile.reasoning, written)
         leaves_schema = schema is not None and route.compiles_schemas
-        if leaves_schema and not tools and (start.reasoning == "closed" or not row.think_close):
+        if leaves_schema and not tools and (start.reasoning == "closed" or not dialect.think_close):
             return None  # the answer comes at once, so the request's own response_format serves
         is_shape = settings.constrain == "shape"
         wanted = _Wanted(
-            row,
+            dialect,
             start,
             purpose,
             must_answer,
@@ -133,11 +133,11 @@ def _held_tools(request: Json, tools: Tools, setting: str) -> set[str]:
 def _is_ruled_out(purpose: Purpose, profile: Profile, request: Json) -> bool:
     has_own_grammar = chat.has_own_grammar(request)
     if purpose in ("free call", "no call"):
-        row = profile.row
-        assert row
+        dialect = profile.dialect
+        assert dialect
         # A grammar begins after the prefill, and cannot know of a call that has begun there.
         may_be_in_a_call = profile.prefill and (
-            row.routes_by_header or any(marker in profile.prefill for marker in row.markers)
+            dialect.routes_by_header or any(marker in profile.prefill for marker in dialect.markers)
         )
         # llama-server refuses a grammar beside ignore_eos.
         return has_own_grammar or bool(may_be_in_a_call or request.get("ignore_eos"))
@@ -157,7 +157,7 @@ def _compile(wanted: _Wanted, tools: Tools, schema: Json | None) -> tuple[str, s
         name: WithoutLimits(parameters) if name in wanted.without_limits else parameters
         for name, parameters in tools.items()
     }
-    dialect, start = wanted.row, wanted.start
+    dialect, start = wanted.dialect, wanted.start
     reply = ReplyGrammar(dialect, start.reasoning, wanted.is_precomputed, start, wanted.excluded)
     if wanted.purpose == "free call":
         return reply.free(tools, wanted.one_call, wanted.must_answer), ""

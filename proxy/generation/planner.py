@@ -3,7 +3,7 @@
 The steps, each of which may use what the ones before it found:
 
 1. discovery says which engine and model will serve the request;
-2. the profiler finds the model's row;
+2. the profiler finds the model's dialect;
 3. the request is adapted to the model: its history is mended, and its tools perhaps become text;
 4. the engine chooses a route, which may render the real prompt;
 5. the profile gains where the reply begins, and the constraint is written from it.
@@ -77,7 +77,7 @@ class Plan:
     @property
     def must_parse(self) -> bool:
         """The request was changed for this model, so its reply is read whatever model it names."""
-        return self.is_rewritten or bool(self.profile.row and self.changed_fields)
+        return self.is_rewritten or bool(self.profile.dialect and self.changed_fields)
 
 
 class Planner:
@@ -111,7 +111,7 @@ class Planner:
         changes: list[str] = []
         conversation = None
         if self.may_adapt(info) or origin.is_translated:
-            asked = chat.from_legacy(asked) if profile.row else asked
+            asked = chat.from_legacy(asked) if profile.dialect else asked
             asked, sent, changes, conversation = await self.adapter.adapt(asked, profile, engine)
         route = await engine.route(sent, profile)
         has_unlisted = conversation and conversation.listed_tools is not conversation.tools
@@ -156,7 +156,7 @@ class Planner:
         is_unknown = not (profile.reads_calls or profile.may_reason)
         if is_answered or is_unknown or chat.has_own_grammar(asked):
             return None
-        goes_on = bool(profile.row and profile.splits_reasoning and engine.can_go_on(route))
+        goes_on = bool(profile.dialect and profile.splits_reasoning and engine.can_go_on(route))
         rescues = self.settings.rescue and (goes_on or chat.choice_count(asked) == 1)
         budget = route.budget_to_count(profile) if goes_on else None
         limit = chat.token_limit(asked)
@@ -176,7 +176,7 @@ class Planner:
 
     def may_adapt(self, info: ModelInfo) -> bool:
         """Whether we know enough of this model to change a chat request for it."""
-        is_known = ENGINES[info.engine].can_render or self.profiler.has_row_by_name(info)
+        is_known = ENGINES[info.engine].can_render or self.profiler.has_dialect_by_name(info)
         return is_known and self.profiler.passes_filter(info)
 
     async def count_tokens(self, request: Json, info: ModelInfo, origin: Origin) -> int | None:
@@ -190,7 +190,7 @@ class Planner:
         try:
             return await engine.count_tokens(sent)
         except (TimeoutError, KeyError, TypeError):
-            raise ApiError(502, "the upstream's tokenizer gave no valid reply") from None
+            raise ApiError(502, "the engine's tokenizer gave no valid reply") from None
 
     def _engine(self, info: ModelInfo, origin: Origin, insists: bool = False) -> Engine:
         link = Link(self.settings, self.client, self._probe_results, info, origin, insists)

@@ -1,6 +1,6 @@
-"""Makes a model's profile: which row reads it, and then where its reply to a request begins.
+"""Makes a model's profile: which dialect reads it, and then where its reply to a request begins.
 
-The row is the first of: what the user configured, what the chat template shows, and what the
+The dialect is the first of: what the user configured, what the chat template shows, and what the
 model's name matches. Where a reply begins depends on the request, as a template may open reasoning
 in the prompt or leave that to the model.
 """
@@ -20,7 +20,7 @@ from proxy.warnings import warn_once
 from proxy.wire.chat_request import Prefill, prefill_of, template_arguments
 
 EXTRACTS_REASONING = "whether it takes reasoning out"
-_NO_MATCH = "neither the template nor the name matches a row"
+_NO_MATCH = "neither the template nor the name matches a dialect"
 
 
 class Profiler:
@@ -32,8 +32,8 @@ class Profiler:
         names = [info.model, info.requested] if info.router else [info.model]
         return any(map(self._settings.passes_filter, names))
 
-    def has_row_by_name(self, info: ModelInfo) -> bool:
-        return bool(self._unseen(info.model, info.names).row)
+    def has_dialect_by_name(self, info: ModelInfo) -> bool:
+        return bool(self._unseen(info.model, info.names).dialect)
 
     async def profile(self, engine: Engine) -> Profile:
         """What holds for every request to the engine's model."""
@@ -45,7 +45,7 @@ class Profiler:
         reasons = None
         if profile is None:
             profile = self._by_name(info.model, info.names)
-            if found := await template.detect(self._table, profile.row):
+            if found := await template.detect(self._table, profile.dialect):
                 reasons = found.reasons
                 profile = Profile(
                     info.model,
@@ -56,41 +56,43 @@ class Profiler:
                     as_text="calls" if found.history_as_text else "nothing",
                     shows_results=found.shows_results,
                 )
-        row = profile.row
+        dialect = profile.dialect
         if parses and not profile.reads_calls:
             why = f"{_NO_MATCH}, so the engine's own parser reads it"
             return Profile(info.model, None, why, engine_parses=True)
-        if row is None:
+        if dialect is None:
             return replace(profile, engine_parses=parses)
-        if info.eos_token.strip() not in ("", *row.stops):
-            row = replace(row, stops=(*row.stops, info.eos_token.strip()))
+        if info.eos_token.strip() not in ("", *dialect.stops):
+            dialect = replace(dialect, stops=(*dialect.stops, info.eos_token.strip()))
         if reasons is None:
-            reasons = await template.shows_reasoning(row)
-        return replace(profile, row=row, can_reason=reasons, engine_parses=parses)
+            reasons = await template.shows_reasoning(dialect)
+        return replace(profile, dialect=dialect, can_reason=reasons, engine_parses=parses)
 
     def by_reply(self, model: str, request: Json) -> Profile:
         """For an engine that could tell us nothing: only the reply names the model."""
         profile = self._unseen(model, [model])
-        return self._from_table(profile, request, model) if profile.row else profile
+        return self._from_table(profile, request, model) if profile.dialect else profile
 
     async def for_request(self, profile: Profile, engine: Engine, route: Route) -> Profile:
         """Adds where the reply begins, and what the engine will have done to it."""
-        row, request = profile.row, route.request
-        if row is None:
+        dialect, request = profile.dialect, route.request
+        if dialect is None:
             return profile
         if request.get("tools") and not profile.reads_calls:
             warn_once(
                 f"no call format was found for the model {profile.model!r:.200}, so chatsieve "
-                "cannot read its calls: use --prompted-tools, or add a row (docs/models.md)"
+                "cannot read its calls: use --prompted-tools, or add a dialect (docs/models.md)"
             )
         profile = self._from_table(profile, request, " ".join(engine.info.names))
         prompt, template = route.prompt, Template(engine)
-        if prompt is None and profile.start_source == "table" and row.think_close:
+        if prompt is None and profile.start_source == "table" and dialect.think_close:
             prompt = await template.prompt_tail(request)
         if prompt is not None:
-            profile = _from_prompt(profile, row, prompt, route)
+            profile = _from_prompt(profile, dialect, prompt, route)
             # A template that would open reasoning if it were on, and has not, has it off.
-            if profile.reasoning == "optional" and await template.can_open_reasoning(row, request):
+            if profile.reasoning == "optional" and await template.can_open_reasoning(
+                dialect, request
+            ):
                 profile = replace(profile, has_closed_reasoning=True)
         profile = replace(profile, engine_parses=route.parses)
         told = await engine.extracts_reasoning() if profile.may_reason else None
@@ -109,57 +111,59 @@ class Profiler:
         if settings.dialect != "auto":
             return Profile(model, table.named(settings.dialect), "--dialect names it")
         for name in names:
-            if row := table.mapped(name):
-                return Profile(model, row, "the config file maps the model to it")
+            if dialect := table.mapped(name):
+                return Profile(model, dialect, "the config file maps the model to it")
         return None
 
     def _by_name(self, model: str, names: list[str]) -> Profile:
         for name in names:
-            if row := self._table.for_model(name):
-                return Profile(model, row, "the model's name matches it")
+            if dialect := self._table.for_model(name):
+                return Profile(model, dialect, "the model's name matches it")
         return Profile(model, None, _NO_MATCH)
 
     def _from_table(self, profile: Profile, request: Json, names: str) -> Profile:
         """Where the reply begins if the prompt cannot be seen."""
-        assert profile.row
+        assert profile.dialect
         chosen = self._settings.starts_in
         if chosen == "auto":
-            start = default_start(profile.row, names, request | template_arguments(request))
+            start = default_start(profile.dialect, names, request | template_arguments(request))
             # What an engine's own parser leaves in the content is not reasoning.
             start = "content" if profile.engine_parses else start
             return replace(profile, starts_in=start, start_source="table")
         return replace(profile, starts_in=chosen, start_source="option")
 
 
-def _from_prompt(profile: Profile, row: Dialect, prompt: str, route: Route) -> Profile:
+def _from_prompt(profile: Profile, dialect: Dialect, prompt: str, route: Route) -> Profile:
     is_real = route.prompt is not None
-    start, prefill = _opening_of(row, prompt, prefill_of(route.request) if is_real else None)
+    start, prefill = _opening_of(dialect, prompt, prefill_of(route.request) if is_real else None)
     if profile.start_source != "option":
         profile = replace(profile, starts_in=start, start_source="prompt")
     echo = ""
     if route.leaves_reasoning_in_content and not route.parses and start == "think" and not prefill:
-        echo = prompt[max(map(prompt.rfind, row.think_open)) :]
-    has_closed = bool(prefill) or row.closes_reasoning(prompt)
+        echo = prompt[max(map(prompt.rfind, dialect.think_open)) :]
+    has_closed = bool(prefill) or dialect.closes_reasoning(prompt)
     return replace(profile, prefill=prefill, echo=echo, has_closed_reasoning=has_closed)
 
 
 def with_reported_prompt(profile: Profile, prompt: str | None, request: Json) -> Profile:
     """Corrects where the reply begins, for an engine that shows its prompt only in the reply."""
     is_settled = profile.start_source == "option" or profile.extracts_reasoning == "yes"
-    if prompt is None or profile.row is None or is_settled:
+    if prompt is None or profile.dialect is None or is_settled:
         return profile
     given = prefill_of(request) if request.get("continue_final_message") else None
-    start, prefill = _opening_of(profile.row, prompt, given)
+    start, prefill = _opening_of(profile.dialect, prompt, given)
     return replace(profile, starts_in=start, start_source="prompt", prefill=prefill)
 
 
-def _opening_of(row: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Region, str]:
+def _opening_of(dialect: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Region, str]:
     """Where a reply to `prompt` begins, and as much of that reply as the prompt already holds."""
     text = prefill.text.strip() if prefill else ""
     if not (prefill and text and prompt.rstrip().endswith(text)):
-        return row.region_after(prompt), ""
+        return dialect.region_after(prompt), ""
     at = prompt.rfind(text)
-    return "think" if prefill.continues_reasoning else row.region_after(prompt[:at]), prompt[at:]
+    return "think" if prefill.continues_reasoning else dialect.region_after(prompt[:at]), prompt[
+        at:
+    ]
 
 
 def with_extraction(

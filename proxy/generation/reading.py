@@ -104,9 +104,9 @@ class ChoiceReader:
         self._size += len(text)
         if self._parser and (region := self._parser.pass_plain(text)):
             return [Text(region, text, start)]
-        if self._profile.row is None:
+        if self._profile.dialect is None:
             return [Text("content", text, -1)]
-        opening = [] if self._parser else self._start_parser(self._profile.row)
+        opening = [] if self._parser else self._start_parser(self._profile.dialect)
         assert self._parser
         events = self._parser.feed(text)
         is_settled = events and not isinstance(events[-1], Arguments)
@@ -148,7 +148,7 @@ class ChoiceReader:
 
     def _watch(self, text: str) -> None:
         """A reasoning closer in the content shows that the engine left the reasoning in."""
-        closers = self._profile.row.think_close if self._profile.row else ()
+        closers = self._profile.dialect.think_close if self._profile.dialect else ()
         recent = self._recent + text
         if any(closer in recent for closer in closers):
             self.extracts_reasoning, self._watches_for_closer = False, False

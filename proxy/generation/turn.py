@@ -104,7 +104,7 @@ class Turn:
     def written(self) -> str:
         """The text that a halted turn is to go on from, as the model would have written it."""
         assert self._watch
-        dialect, text = self.profile.row, self._watch.text.getvalue()
+        dialect, text = self.profile.dialect, self._watch.text.getvalue()
         if thought := self._watch.thought.getvalue():
             # Whether the model had closed it is not known. If so, it will close it again.
             tags = dialect.reasoning_tags if dialect and self.profile.starts_in != "think" else None
@@ -150,7 +150,7 @@ class Turn:
 
     def go_on(self, chunk: Chunk) -> Said:
         """Ends the halt, as the engine has been asked for more."""
-        watch, dialect = self._watch, self.profile.row
+        watch, dialect = self._watch, self.profile.dialect
         assert watch and self.halt
         events: list[Event] = []
         ending, self.halt = self.reasoning_ending, None
@@ -170,7 +170,7 @@ class Turn:
     @property
     def reasoning_ending(self) -> str:
         """What we add to a halted turn's text."""
-        dialect = self.profile.row
+        dialect = self.profile.dialect
         return dialect.reasoning_ending if dialect and self.halt in ("loop", "budget") else ""
 
     @property

@@ -41,9 +41,13 @@ class Watch:
         self.text.write(written)
         self.thought = io.StringIO()  # what the engine took out of the text
         self.stop_marker = ""  # kept from the parser, which would take it for text if more came
-        self._stops = profile.row.stops if profile.row else ()
-        self._openers = profile.row.call_open + profile.row.section_open if profile.row else ()
-        can_cut = care.rescues and care.goes_on and profile.row and profile.row.reasoning_ending
+        self._stops = profile.dialect.stops if profile.dialect else ()
+        self._openers = (
+            profile.dialect.call_open + profile.dialect.section_open if profile.dialect else ()
+        )
+        can_cut = (
+            care.rescues and care.goes_on and profile.dialect and profile.dialect.reasoning_ending
+        )
         # A model that was kept from ending may have nothing more to say, and repeat anything.
         self._loops = LoopDetector(spares_data=not care.has_gone_on) if can_cut else None
         self._has_reasoned = False

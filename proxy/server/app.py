@@ -125,15 +125,15 @@ class Proxy:
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         sent = headers.for_readable_reply(request)
-        upstream = await self.client.send("GET", relay.target(request), sent, None, decompress=True)
-        with contextlib.closing(upstream):
+        reply = await self.client.send("GET", relay.target(request), sent, None, decompress=True)
+        with contextlib.closing(reply):
             try:
-                body = await upstream.read()
+                body = await reply.read()
             except BROKEN_BODY:
-                raise ApiError(502, "the upstream's list of models broke off") from None
-        if upstream.status == 200 and (listing := load_object(body)):
+                raise ApiError(502, "the engine's list of models broke off") from None
+        if reply.status == 200 and (listing := load_object(body)):
             body = dumps(aliases.listed(listing, self._settings.aliases))
-        return await relay.send_whole(request, head_of(upstream).of_new_body(), body)
+        return await relay.send_whole(request, head_of(reply).of_new_body(), body)
 
 
 def _is_chat(request: web.Request) -> bool:

@@ -1,4 +1,4 @@
-"""Allowed origins. With none configured, the upstream's own CORS headers pass as they are."""
+"""Allowed origins. With none configured, the engine's own CORS headers pass as they are."""
 
 from aiohttp import web
 

@@ -82,7 +82,7 @@ class Exchange:
         return visit.conversation.id if visit else None
 
     @property
-    def upstream_error(self) -> Literal["unreachable", "status", "stream"] | None:
+    def engine_error(self) -> Literal["unreachable", "status", "stream"] | None:
         """How the engine failed this request, if it did."""
         if isinstance(self.error, Unreachable):
             return "unreachable"
@@ -114,7 +114,7 @@ class Exchange:
             "api=%s model=%.200r dialect=%s calls=%d finish=%.100s time=%.2fs",
             self.api,
             profile.model,
-            profile.dialect,
+            profile.dialect_name,
             sum(turn.calls for turn in self.turns),
             ",".join(repr(turn.outcome)[1:-1] for turn in self.turns),
             time.monotonic() - self.started,
@@ -129,7 +129,9 @@ class Verbose(Observer):
 
     def heard(self, exchange: Exchange, events: list[RunEvent]) -> None:
         for profile in (event.turn.profile for event in events if isinstance(event, Opened)):
-            log.debug("model %.200r: dialect %s (%s)", profile.model, profile.dialect, profile.why)
+            log.debug(
+                "model %.200r: dialect %s (%s)", profile.model, profile.dialect_name, profile.why
+            )
         for said in said_in(events):
             turn = said.turn
             if turn not in self._regions and (said.text or said.events):

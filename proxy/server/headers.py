@@ -27,13 +27,13 @@ def end_to_end(headers: MultiMapping[str], *also_dropped: str) -> CIMultiDict[st
     return CIMultiDict([item for item in headers.items() if item[0].lower() not in dropped])
 
 
-def for_upstream(request: web.Request, *also_dropped: str) -> CIMultiDict[str]:
+def for_engine(request: web.Request, *also_dropped: str) -> CIMultiDict[str]:
     return end_to_end(request.headers, "host", "expect", *also_dropped)
 
 
 def for_readable_reply(request: web.Request) -> CIMultiDict[str]:
     """For a request whose body may change, and whose reply is to be read."""
-    headers = for_upstream(request, *OF_THE_BODY)
+    headers = for_engine(request, *OF_THE_BODY)
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "identity"
     return headers

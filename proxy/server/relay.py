@@ -30,19 +30,19 @@ async def forward(
 ) -> web.StreamResponse:
     """`body` is the request's, if it has been read already. `exchange` is told of the reply."""
     data = body if body is not None else request.content if request.body_exists else None
-    sent = headers.for_upstream(request)
-    upstream = await client.retrying(
+    sent = headers.for_engine(request)
+    reply = await client.retrying(
         lambda: client.send(request.method, target(request), sent, data, decompress=False),
         while_loading=False,
     )
-    with contextlib.closing(upstream):
-        return await copy(request, upstream, exchange)
+    with contextlib.closing(reply):
+        return await copy(request, reply, exchange)
 
 
 async def copy(
-    request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
+    request: web.Request, reply: aiohttp.ClientResponse, exchange: Exchange | None
 ) -> web.StreamResponse:
-    response = headers.mirror(head_of(upstream))
+    response = headers.mirror(head_of(reply))
 
     async def write(data: bytes) -> None:
         if exchange:
@@ -54,9 +54,9 @@ async def copy(
         exchange.wrote(response, b"")  # an error's body may be empty
     while True:
         try:
-            data = await upstream.content.readany()
+            data = await reply.content.readany()
         except BROKEN_BODY:
-            await write(unread(upstream))
+            await write(unread(reply))
             if exchange:
                 exchange.error = broke_off("the connection closed")
             cut_off(request)
@@ -69,7 +69,7 @@ async def copy(
 async def send_whole(
     request: web.Request, head: Head, body: bytes, exchange: Exchange | None = None
 ) -> web.StreamResponse:
-    """The upstream's status and headers, with a body that has been read and may have changed."""
+    """The engine's status and headers, with a body that has been read and may have changed."""
     response = headers.mirror(head)
     response.content_length = len(body)
     await response.prepare(request)
@@ -87,15 +87,15 @@ def cut_off(request: web.Request) -> None:
 
 async def tunnel(client: Client, request: web.Request) -> web.StreamResponse:
     offered = request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
-    sent = headers.for_upstream(request, *_HANDSHAKE)
-    upstream = await client.open_websocket(target(request), sent, offered)
-    if upstream is None:  # aiohttp keeps no body of a refusal, so ask for it plainly
+    sent = headers.for_engine(request, *_HANDSHAKE)
+    reply = await client.open_websocket(target(request), sent, offered)
+    if reply is None:  # aiohttp keeps no body of a refusal, so ask for it plainly
         return await forward(client, request)
-    agreed = [upstream.protocol] if upstream.protocol else []
+    agreed = [reply.protocol] if reply.protocol else []
     downstream = web.WebSocketResponse(protocols=agreed, autoping=False, max_msg_size=0)
-    async with upstream:
+    async with reply:
         await downstream.prepare(request)
-        await asyncio.gather(_pump(downstream, upstream), _pump(upstream, downstream))
+        await asyncio.gather(_pump(downstream, reply), _pump(reply, downstream))
     return downstream
 
 

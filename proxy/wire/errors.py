@@ -56,7 +56,7 @@ def bad_field(field: str, problem: str) -> ApiError:
 
 
 def broke_off(cause: str) -> ApiError:
-    return ApiError(502, f"the upstream's reply broke off: {cause}", "upstream_broke_off")
+    return ApiError(502, f"the engine's reply broke off: {cause}", "upstream_broke_off")
 
 
 def out_of_descriptors() -> ApiError:
@@ -64,8 +64,8 @@ def out_of_descriptors() -> ApiError:
     return ApiError(503, message, "out_of_descriptors")
 
 
-def from_upstream(status: int, body: bytes) -> ApiError:
-    """An upstream's error reply, or with status 200, its error event."""
+def from_engine(status: int, body: bytes) -> ApiError:
+    """An engine's error reply, or with status 200, its error event."""
     parsed = load_object(body) or {}
     given = parsed.get("error") or parsed.get("detail") or parsed
     error = as_object(given)
@@ -77,7 +77,7 @@ def from_upstream(status: int, body: bytes) -> ApiError:
         return ApiError(400, f"prompt is too long: {message}", _OVERFLOW)
     if status < 400:
         status = error["code"] if error.get("code") in range(400, 600) else 502
-    return ApiError(status, message or f"the upstream answered {status}")
+    return ApiError(status, message or f"the engine answered {status}")
 
 
 def with_overflow_words(body: bytes) -> bytes:

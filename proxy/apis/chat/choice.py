@@ -142,7 +142,7 @@ class ChoiceWriter:
         return rest, choice.reasoning, choice.calls
 
     def _reasoning(self, given: Json, text: str) -> Json:
-        """Under the client's field, and also under the one in which the upstream sent it."""
+        """Under the client's field, and also under the one in which the engine sent it."""
         keys = self._style.reasoning_keys
         own = [key for key in REASONING_KEYS if keys and given.get(key)]
         return dict.fromkeys([*keys, *own], text)

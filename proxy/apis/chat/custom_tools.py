@@ -59,7 +59,7 @@ def from_custom(request: Json) -> Json:
     """The request with functions in place of custom tools, in `tools`, `tool_choice` and history.
 
     A request that has none is returned itself. A malformed custom entry is a 400 that names the
-    field, and whatever else is wrong is left for the upstream to refuse.
+    field, and whatever else is wrong is left for the engine to refuse.
     """
     root = Fields(request)
     changes: Json = {}

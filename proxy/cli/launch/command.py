@@ -54,13 +54,13 @@ class _Launch(click.Command):
     "name", type=click.Choice(list(AGENTS), case_sensitive=False), required=False, metavar="[AGENT]"
 )
 @click.argument("arguments", nargs=-1, metavar="[-- AGENT ARGUMENTS]")
-@click.option("--model", help="The model to use, if the upstream has several.")
-@click.option("--api-key", envvar=KEY_VARIABLE, help="The upstream's key, if it needs one.")
+@click.option("--model", help="The model to use, if the engine has several.")
+@click.option("--api-key", envvar=KEY_VARIABLE, help="The engine's key, if it needs one.")
 @click.option(
     "--context-size",
     type=click.IntRange(1),
     metavar="N",
-    help="The context size in tokens, in place of what the upstream reports.",
+    help="The context size in tokens, in place of what the engine reports.",
 )
 @click.option(
     "--vision/--no-vision",
@@ -94,7 +94,7 @@ def launch(
     settings, table = config.load(context)
     agent, key = AGENTS[name], (api_key or "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise click.UsageError("the upstream's key must be one line of ASCII text")
+        raise click.UsageError("the engine's key must be one line of ASCII text")
     program = name if prints else _find_program(name, agent)
     found = run(find_model(settings, model, key))
     found = replace(found, context_size=context_size or found.context_size)
@@ -135,7 +135,7 @@ def _find_program(name: str, agent: Agent) -> str:
 
 def _check_context(agent: Agent, model: Model) -> None:
     if model.context_size is None:
-        warning = f"the upstream does not tell its context size, so {agent.title} may overflow it"
+        warning = f"the engine does not tell its context size, so {agent.title} may overflow it"
         click.echo(f"chatsieve: {warning}; give the size with --context-size", err=True)
     elif model.context_size < agent.smallest_context:
         fix = model.how_to_enlarge.format(size=agent.smallest_context)

@@ -35,21 +35,21 @@ async def find_model(settings: Settings, asked: str | None, key: str) -> Model:
     try:
         await _check_reachable(client, settings, credentials)
         discovery = Discovery(settings, client)
-        upstream = await discovery.upstream(credentials, insists=True)
-        _check_key(upstream.status)
+        front = await discovery.in_front(credentials, insists=True)
+        _check_key(front.status)
         alias = settings.aliases.get(asked or "")
-        name = _choose(upstream, alias.model if alias else asked)
+        name = _choose(front, alias.model if alias else asked)
         # A router loads the model now, which can take minutes.
-        info = await discovery.describe(name, credentials, upstream, insists=True)
+        info = await discovery.describe(name, credentials, front, insists=True)
         size = await ENGINES[info.engine].context_size(client, info, credentials)
     finally:
         await client.close()
     _check_key(info.status)
     if info.router and not _has_loaded(info):
-        if name not in upstream.models:
-            raise _no_such_model(upstream, name)
+        if name not in front.models:
+            raise _no_such_model(front, name)
         raise click.ClickException(printable(f"{name} did not load; the router's log says why"))
-    size = size or upstream.context_sizes.get(name)
+    size = size or front.context_sizes.get(name)
     # Where an engine is silent, the proxy passes images on, but no agent should be invited to.
     sees_images = info.sees_images if info.engine in _LLAMA_SERVERS else None
     return Model(asked if asked and alias else name, size, sees_images, how_to_enlarge(info))
@@ -68,7 +68,7 @@ async def _check_reachable(client: Client, settings: Settings, credentials: Cred
     if status == 503:
         raise click.ClickException("the engine is still loading its model; try again when it has")
     if status == 404 and settings.upstream.endswith("/v1"):
-        raise click.ClickException("the upstream answers 404; give --upstream without the /v1")
+        raise click.ClickException("the engine answers 404; give --upstream without the /v1")
 
 
 def _check_key(status: int) -> None:
@@ -83,31 +83,31 @@ def _has_loaded(info: ModelInfo) -> bool:
     return info.status == 200 and not info.is_guess
 
 
-def _choose(upstream: ModelInfo, asked: str | None) -> str:
+def _choose(front: ModelInfo, asked: str | None) -> str:
     if not asked:
-        if len(upstream.models) == 1:
-            return upstream.models[0]
-        raise click.ClickException(f"choose a model with --model; {_choices(upstream)}")
+        if len(front.models) == 1:
+            return front.models[0]
+        raise click.ClickException(f"choose a model with --model; {_choices(front)}")
     # llama-server takes any name, and a router may know a model by names that it does not list.
-    takes_other_names = upstream.router or upstream.engine in _LLAMA_SERVERS or not upstream.models
-    if asked not in upstream.models and not takes_other_names:
-        raise _no_such_model(upstream, asked)
+    takes_other_names = front.router or front.engine in _LLAMA_SERVERS or not front.models
+    if asked not in front.models and not takes_other_names:
+        raise _no_such_model(front, asked)
     return asked
 
 
-def _no_such_model(upstream: ModelInfo, name: str) -> click.ClickException:
+def _no_such_model(front: ModelInfo, name: str) -> click.ClickException:
     return click.ClickException(
-        f"there is no model {name!r}, so correct --model; {_choices(upstream)}"
+        f"there is no model {name!r}, so correct --model; {_choices(front)}"
     )
 
 
-def _choices(upstream: ModelInfo) -> str:
-    return printable(f"the upstream lists {', '.join(upstream.models) or 'none'}")
+def _choices(front: ModelInfo) -> str:
+    return printable(f"the upstream lists {', '.join(front.models) or 'none'}")
 
 
 def how_to_start(settings: Settings) -> str:
     """The fix for an engine that does not answer."""
-    if settings.upstream != Settings.upstream or settings.upstream_socket:
+    if settings.upstream != Settings.front or settings.upstream_socket:
         return "start it there, or give its address with --upstream"
     command = "llama-server -m MODEL.gguf -c 65536 --port 8081"
     return f"start one with `{command}`, or name another with --upstream URL"

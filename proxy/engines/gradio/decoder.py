@@ -14,7 +14,7 @@ from proxy.jsonio import Json, as_object, dumps, load_object
 from proxy.parsing.dialect import Dialect
 from proxy.profile import Profile
 from proxy.wire import sse
-from proxy.wire.errors import ApiError, from_upstream
+from proxy.wire.errors import ApiError, from_engine
 
 
 class GradioDecoder:
@@ -28,7 +28,7 @@ class GradioDecoder:
         history: list[Message],
         is_streamed: bool,
     ) -> None:
-        assert profile.row
+        assert profile.dialect
         self.early_error: ApiError | None = None  # one that came before any text went out
         self.completion = b""  # the whole reply, for a client that wants no stream
         self._events = sse.EventReader()
@@ -39,10 +39,10 @@ class GradioDecoder:
         stops = [each for each in (stop if isinstance(stop, list) else [stop]) if each]
         # A call is taken from the final output, so that no change to it can be missed.
         self._has_tools = call.link.origin.has_tools
-        openers = profile.row.call_open + profile.row.loose_open if self._has_tools else ()
+        openers = profile.dialect.call_open + profile.dialect.loose_open if self._has_tools else ()
         self._thoughts = Follower()
-        self._row = profile.row
-        self._text = Follower((*profile.row.think_open, *openers), [*map(str, stops)])
+        self._dialect = profile.dialect
+        self._text = Follower((*profile.dialect.think_open, *openers), [*map(str, stops)])
         self._said = ("", "")  # the thoughts and the text of the latest output
         field = call.link.settings.reasoning_field
         self._reasoning_key = "reasoning_content" if field == "both" else field
@@ -95,7 +95,7 @@ class GradioDecoder:
         if as_object(output).get("__type__") == "update":
             output = output.get("value")  # type: ignore[union-attr]
         before = self._said
-        self._said = before if output is None else _reply_in(output, self._history, self._row)
+        self._said = before if output is None else _reply_in(output, self._history, self._dialect)
         thoughts, text = self._said
         if is_last:
             self._finish(self._part(self._thoughts.finish(thoughts), self._text.finish(text)))
@@ -132,7 +132,7 @@ class GradioDecoder:
         self._is_over = True
         # An app tells only of the errors that it raises as gr.Error.
         message = f"the Gradio app failed: {cause or 'it gave no reason; see its log'}"
-        error = from_upstream(502, dumps({"error": message}))
+        error = from_engine(502, dumps({"error": message}))
         self.early_error = None if self._has_begun else error
         self._deltas.append(End(sse.data_event(error.openai()), error))
 
@@ -142,7 +142,7 @@ class GradioDecoder:
         )
 
 
-def _reply_in(output: Any, history: list[Message], row: Dialect) -> tuple[str, str]:
+def _reply_in(output: Any, history: list[Message], dialect: Dialect) -> tuple[str, str]:
     """The thoughts and the text. An output is a text, a message, or a list that may be the chat."""
     messages = [each for item in _as_list(output) for each in _messages(item)]
     # The app may show the old turns before it adds the user's new one, or never add that.
@@ -153,10 +153,10 @@ def _reply_in(output: Any, history: list[Message], row: Dialect) -> tuple[str, s
     start = max((at + 1 for at, each in enumerate(messages) if each.role == "user"), default=0)
     texts: dict[str, list[str]] = {"thought": [], "assistant": []}
     for role, text in messages[start:]:
-        if role == "assistant" and text.lstrip().startswith(row.think_open[:1]):
+        if role == "assistant" and text.lstrip().startswith(dialect.think_open[:1]):
             # Some apps turn this into a thought once it is closed, and it must not go out twice.
-            opened = text.lstrip().removeprefix(row.think_open[0])
-            thought, is_closed, text = opened.partition(row.think_close[0])
+            opened = text.lstrip().removeprefix(dialect.think_open[0])
+            thought, is_closed, text = opened.partition(dialect.think_close[0])
             texts["thought"].append(thought if is_closed else re.sub(r"</?\w*$", "", thought))
         texts.setdefault(role, []).append(text)
     thoughts, said = (

@@ -52,7 +52,7 @@ class Gradio(Engine):
 
     async def route(self, request: Json, profile: Profile) -> Route:
         models = self.info.models
-        if self.info.model not in models or profile.row is None:
+        if self.info.model not in models or profile.dialect is None:
             message = f"there is no model {self.info.model!r:.200}; there are {', '.join(models)}"
             raise ApiError(404, message, "model_not_found", "model")
         if request.get("n") not in (None, 1):

@@ -63,7 +63,7 @@ class Follower:
         if text.startswith(self._sent):
             return text[len(self._sent) :]
         warn_once(
-            "the upstream changed text that it had already sent, so a streamed reply may differ "
+            "the engine changed text that it had already sent, so a streamed reply may differ "
             "from its final one; a request without `stream` gets the final one"
         )
         held, _ = _first(self._holds, text)

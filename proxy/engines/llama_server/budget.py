@@ -17,7 +17,7 @@ _BUDGET_KEYS = ("reasoning_budget_tokens", "thinking_budget_tokens")
 
 def with_tags(request: Json, profile: Profile) -> Json:
     """With the tags alone, the server's own `--reasoning-budget` applies."""
-    tags = profile.row.reasoning_tags if profile.row and profile.can_reason else None
+    tags = profile.dialect.reasoning_tags if profile.dialect and profile.can_reason else None
     if tags is None:
         return request
     fields: Json = {
@@ -25,8 +25,8 @@ def with_tags(request: Json, profile: Profile) -> Json:
         "reasoning_budget_end_tag": tags[1],
         "reasoning_budget_message": "",
     }
-    if profile.row and (profile.row.call_ends_reasoning or request.get("tools")):
-        openers = profile.row.section_open + profile.row.call_open
+    if profile.dialect and (profile.dialect.call_ends_reasoning or request.get("tools")):
+        openers = profile.dialect.section_open + profile.dialect.call_open
         # Else the count would run on, and force its end tag into the middle of a call.
         fields["reasoning_budget_end_tags"] = [tags[1], *openers]
     if (tokens := requested(request)) is not None:

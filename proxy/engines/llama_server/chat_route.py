@@ -31,10 +31,10 @@ class ChatRoute(Route):
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
         # We can send the start of the prompt ahead only if we can render it as the request will be.
         is_renderable = link.settings.route == "auto" and link.info.router != "llama-swap"
-        self.needs_checkpoints = bool(self.parses is False and profile.row and is_renderable)
+        self.needs_checkpoints = bool(self.parses is False and profile.dialect and is_renderable)
         if not self.parses:
             self.enforces = EVERY_PURPOSE
-        elif profile.row and not profile.row.routes_by_header and not prefill_of(request):
+        elif profile.dialect and not profile.dialect.routes_by_header and not prefill_of(request):
             # Our grammar needs `tool_choice: "none"`, under which the server returns a call as
             # text. The exception is a call in a message of its own, which it drops.
             self.enforces = ("forced call", "no call")
@@ -46,11 +46,11 @@ class ChatRoute(Route):
         return not (self.parses or has_refused_logprobs or request.get("verbose"))
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
-        body, row = super().body(profile, constraint), profile.row
-        if row is None:
+        body, dialect = super().body(profile, constraint), profile.dialect
+        if dialect is None:
             return body
         if not self.parses:
-            body = with_text_stops(budget.with_tags(body, profile), row)
+            body = with_text_stops(budget.with_tags(body, profile), dialect)
         if constraint:
             body = with_grammar(body, constraint)
         is_read_by_us = not self.parses or forced_tools(body) or constraint
@@ -60,14 +60,14 @@ class ChatRoute(Route):
         return _in_servers_words(body) if self.parses else body
 
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
-        link, row = self.link, profile.row
+        link, dialect = self.link, profile.dialect
         reviews: list[Callable[[Summary], None]] = []
-        if self.parses is False and row:
+        if self.parses is False and dialect:
             if await drops_prefill(link, self.request):
                 warn_once("on its chat route, llama-server --skip-chat-parsing drops a prefill")
-            if not self.request.get("stop") and await control_tokens.may_be_hidden(link, row):
-                reviews.append(partial(control_tokens.warn_if_hidden, row))
-        headers = without_resuming(link) if row else None
+            if not self.request.get("stop") and await control_tokens.may_be_hidden(link, dialect):
+                reviews.append(partial(control_tokens.warn_if_hidden, dialect))
+        headers = without_resuming(link) if dialect else None
         body, decoder = progress.with_reports(
             link, self.body(profile, constraint), ChatDecoder(link.info)
         )
@@ -101,13 +101,13 @@ def with_grammar(body: Json, constraint: Constraint) -> Json:
     return without(body, "response_format", "json_schema") | {"grammar": constraint.grammar}
 
 
-def with_text_stops(body: Json, row: Dialect) -> Json:
+def with_text_stops(body: Json, dialect: Dialect) -> Json:
     """Some models spell their stop marker in ordinary tokens, which ends nothing by itself."""
     given = body.get("stop") or []
     given = [given] if isinstance(given, str) else given
-    if not (row.spelt_stops and isinstance(given, list)):
+    if not (dialect.spelt_stops and isinstance(given, list)):
         return body
-    return body | {"stop": [*given, *row.spelt_stops]}
+    return body | {"stop": [*given, *dialect.spelt_stops]}
 
 
 def without_resuming(link: Link) -> CIMultiDict[str]:

@@ -18,7 +18,7 @@ from proxy.engines.model_info import ModelInfo
 from proxy.jsonio import Json, as_object, load_object, loads, objects_in
 from proxy.wire import sse
 from proxy.wire.chat_request import choice_count
-from proxy.wire.errors import from_upstream
+from proxy.wire.errors import from_engine
 
 # All that we read of the last event. Without this list, it would hold the whole prompt.
 FIELDS = (
@@ -100,7 +100,7 @@ class CompletionDecoder:
         if result is None:
             return [Other(event)]
         if result.get("error"):
-            return [End(event, from_upstream(200, data))]
+            return [End(event, from_engine(200, data))]
         return self._last(result) if result.get("stop") else self._partial(result)
 
     def _partial(self, result: Json) -> list[Delta]:

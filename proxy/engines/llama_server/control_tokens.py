@@ -16,8 +16,8 @@ from proxy.wire.errors import ApiError
 _OPENERS = ("think_open", "section_open", "call_open", "args_open", "key_open", "raw_quote")
 
 
-async def of_row(link: Link, row: Dialect) -> list[str]:
-    """The tokens that the row's markers are made of, less those that end a reply."""
+async def of_dialect(link: Link, dialect: Dialect) -> list[str]:
+    """The tokens that the dialect's markers are made of, less those that end a reply."""
 
     async def piece_of(token: Json | int) -> object:
         if isinstance(token, int):  # ik_llama.cpp ignores with_pieces
@@ -25,45 +25,45 @@ async def of_row(link: Link, row: Dialect) -> list[str]:
         return token["piece"]
 
     async def probe() -> list[str]:
-        body = {"content": "\n".join(row.markers), "with_pieces": True}
+        body = {"content": "\n".join(dialect.markers), "with_pieces": True}
         pieces = [await piece_of(each) for each in (await link.post("/tokenize", body))["tokens"]]
         return sorted({piece for piece in pieces if isinstance(piece, str) and len(piece) > 2})
 
-    pieces = await link.learn("its markers' tokens", probe, row) or row.markers
-    return [piece for piece in pieces if piece not in row.stops]
+    pieces = await link.learn("its markers' tokens", probe, dialect) or dialect.markers
+    return [piece for piece in pieces if piece not in dialect.stops]
 
 
-async def may_be_hidden(link: Link, row: Dialect) -> bool:
-    """Whether the chat route would hide some of the row's markers without --special."""
-    if not row.special and row.bare != "never":
+async def may_be_hidden(link: Link, dialect: Dialect) -> bool:
+    """Whether the chat route would hide some of the dialect's markers without --special."""
+    if not dialect.special and dialect.bare != "never":
         return False
 
     async def probe() -> bool:
         as_tokens, as_text = [
-            await link.post("/tokenize", {"content": _openers(row), "parse_special": special})
+            await link.post("/tokenize", {"content": _openers(dialect), "parse_special": special})
             for special in (True, False)
         ]
         return bool(as_tokens["tokens"] != as_text["tokens"])
 
-    found = await link.learn("its control tokens", probe, row)
-    return row.special if found is None else found
+    found = await link.learn("its control tokens", probe, dialect)
+    return dialect.special if found is None else found
 
 
-def warn_if_hidden(row: Dialect, summary: Summary) -> None:
+def warn_if_hidden(dialect: Dialect, summary: Summary) -> None:
     """With --special, a reply that the model ended itself ends in its stop token."""
     endings = [text.rstrip() for text in summary.natural_endings]
-    if not row.spelt_stops and not all(text.endswith(row.stops) for text in endings):
+    if not dialect.spelt_stops and not all(text.endswith(dialect.stops) for text in endings):
         warn_once(
-            f"llama-server hides the markers of the dialect {row.name}, so calls cannot be read: "
-            "start it with --special"
+            f"llama-server hides the markers of the dialect {dialect.name}, so calls cannot be "
+            "read: start it with --special"
         )
 
 
-async def finding(link: Link, row: Dialect) -> Finding:
-    if not await may_be_hidden(link, row):
+async def finding(link: Link, dialect: Dialect) -> Finding:
+    if not await may_be_hidden(link, dialect):
         return Finding("--special", "not needed")
     try:
-        is_printed = await _prints_markers(link, row)
+        is_printed = await _prints_markers(link, dialect)
     except (ApiError, KeyError, TimeoutError):
         return Finding("--special", "needed, and could not be checked")
     if is_printed:
@@ -72,14 +72,14 @@ async def finding(link: Link, row: Dialect) -> Finding:
     return Finding("--special", "missing, so this dialect's markers are hidden", fix)
 
 
-async def _prints_markers(link: Link, row: Dialect) -> bool:
-    """Makes the server generate the row's markers. This takes a slot, so only `doctor` does it."""
-    tokens = (await link.post("/tokenize", {"content": _openers(row)}))["tokens"]
+async def _prints_markers(link: Link, dialect: Dialect) -> bool:
+    """Has the dialect's markers generated. This takes a slot, so only `doctor` does it."""
+    tokens = (await link.post("/tokenize", {"content": _openers(dialect)}))["tokens"]
     grammar = "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
     body = {"prompt": "Say it.", "grammar": grammar, "n_predict": len(tokens)}
-    return _openers(row) in str((await link.post("/completion", body)).get("content"))
+    return _openers(dialect) in str((await link.post("/completion", body)).get("content"))
 
 
-def _openers(row: Dialect) -> str:
-    fields = fields_of(row)
+def _openers(dialect: Dialect) -> str:
+    fields = fields_of(dialect)
     return " ".join(fields[name][0].strip() for name in _OPENERS if fields.get(name))

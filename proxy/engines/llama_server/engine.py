@@ -88,7 +88,7 @@ class LlamaServer(Engine):
 
     def takes_prompts(self, profile: Profile) -> bool:
         is_wanted = profile.engine_parses or self.link.settings.route == "raw"
-        return bool(self._allows_raw_route and profile.row and is_wanted)
+        return bool(self._allows_raw_route and profile.dialect and is_wanted)
 
     def can_go_on(self, route: Route) -> bool:
         return self.link.settings.route != "chat" and raw_route.serves(self.link, route.request)
@@ -116,8 +116,8 @@ class LlamaServer(Engine):
         found.append(
             Finding("gives up", _LOST_WITH_THE_FLAG + (advice or f"; {_WITHOUT_THE_FLAG}"))
         )
-        if profile.row:
-            found.append(await control_tokens.finding(self.link, profile.row))
+        if profile.dialect:
+            found.append(await control_tokens.finding(self.link, profile.dialect))
         return found
 
     @property

@@ -44,39 +44,42 @@ async def drops_prefill(link: Link, request: Json) -> bool:
     return bool(await link.learn("how it treats a prefill", probe))
 
 
-async def render_with_prefill(link: Link, request: Json, row: Dialect | None) -> str:
+async def render_with_prefill(link: Link, request: Json, dialect: Dialect | None) -> str:
     prefill = prefill_of(request)
     assert prefill
     earlier = without(request, "continue_final_message", "add_generation_prompt")
     prompt = await render(link, earlier | {"messages": request["messages"][:-1]})
-    if row is None or not (prefill.reasoning or prefill.content):
+    if dialect is None or not (prefill.reasoning or prefill.content):
         return prompt + prefill.content
-    return prompt + await _continuation(link, prompt, prefill, row)
+    return prompt + await _continuation(link, prompt, prefill, dialect)
 
 
-async def _continuation(link: Link, prompt: str, prefill: Prefill, row: Dialect) -> str:
+async def _continuation(link: Link, prompt: str, prefill: Prefill, dialect: Dialect) -> str:
     """What must follow the assistant's header for the model to go on with `prefill`."""
-    is_open = row.region_after(prompt) == "think"
+    is_open = dialect.region_after(prompt) == "think"
     written = ""
-    if row.reasoning_tags and (is_open or prefill.reasoning):
-        written = ("" if is_open else row.reasoning_tags[0]) + prefill.reasoning
+    if dialect.reasoning_tags and (is_open or prefill.reasoning):
+        written = ("" if is_open else dialect.reasoning_tags[0]) + prefill.reasoning
         if prefill.continues_reasoning:
             return written
-        written += await _closing(link, row) if is_open else row.after_reasoning
-    if prompt.endswith(row.content_open):
+        written += await _closing(link, dialect) if is_open else dialect.after_reasoning
+    if prompt.endswith(dialect.content_open):
         return prefill.content
-    return written + row.before_content + prefill.content
+    return written + dialect.before_content + prefill.content
 
 
-async def _closing(link: Link, row: Dialect) -> str:
+async def _closing(link: Link, dialect: Dialect) -> str:
     """The reasoning closer, with the blank space that the template puts around it."""
 
     async def probe() -> str:
         opened, closed = [
             await render(link, {"messages": [_QUESTION], "chat_template_kwargs": switches})
-            for switches in (dict.fromkeys(row.think_switches, on) for on in (True, False))
+            for switches in (dict.fromkeys(dialect.think_switches, on) for on in (True, False))
         ]
         added = closed.removeprefix(opened)
-        return added if added.strip() in row.think_close else row.after_reasoning
+        return added if added.strip() in dialect.think_close else dialect.after_reasoning
 
-    return await link.learn("how its template ends reasoning", probe, row) or row.after_reasoning
+    return (
+        await link.learn("how its template ends reasoning", probe, dialect)
+        or dialect.after_reasoning
+    )

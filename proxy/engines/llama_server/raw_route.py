@@ -55,7 +55,7 @@ async def open_route(link: Link, request: Json, profile: Profile) -> Route | Non
         return None
     except (KeyError, TimeoutError):
         return None
-    if profile.row and profile.row.region_after(prompt) == "think":
+    if profile.dialect and profile.dialect.region_after(prompt) == "think":
         if budget.requested(request) is not None:
             # We count only reasoning that we read as such, and can end in spite of a grammar.
             if has_own_grammar(request) or request.get("reasoning_format") == "none":
@@ -120,7 +120,7 @@ class RawRoute(Route):
 
     def body(self, profile: Profile, constraint: Constraint | None) -> Json:
         body = budget.with_tags(super().body(profile, constraint), profile)
-        body = with_text_stops(body, profile.row) if profile.row else body
+        body = with_text_stops(body, profile.dialect) if profile.dialect else body
         return with_grammar(body, constraint) if constraint else body
 
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
@@ -135,8 +135,8 @@ class RawRoute(Route):
         if request.get("logprobs"):
             count = request.get("top_logprobs")
             body["n_probs"] = _DEFAULT_TOP_LOGPROBS if count is None else count
-        if profile.row:
-            body["preserved_tokens"] = await control_tokens.of_row(link, profile.row)
+        if profile.dialect:
+            body["preserved_tokens"] = await control_tokens.of_dialect(link, profile.dialect)
         body, decoder = progress.with_reports(
             link, body, self.decoder(link.info, chat_body, self.head_start)
         )
@@ -156,7 +156,7 @@ class RawRoute(Route):
 
 async def _prompt(link: Link, request: Json, profile: Profile) -> str:
     if not profile.engine_parses and await drops_prefill(link, request):
-        return await render_with_prefill(link, request, profile.row)
+        return await render_with_prefill(link, request, profile.dialect)
     try:
         return await render(link, request)
     except Refusal as refusal:
@@ -176,7 +176,7 @@ def needs_servers_parser(request: Json, profile: Profile) -> bool:
     reasoning_format = request.get("reasoning_format")
     if reasoning_format not in (None, "auto", "deepseek", "none"):
         return True
-    if reasoning_format == "none" and profile.row and profile.row.routes_by_header:
+    if reasoning_format == "none" and profile.dialect and profile.dialect.routes_by_header:
         return True
     # Only the server can move a grammar past text that is already in the prompt.
     prefill = prefill_of(request)

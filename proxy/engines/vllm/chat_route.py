@@ -48,7 +48,7 @@ class RawTextRoute(Route):
         # We leave reasoning out ourselves. If vLLM did, its text would seem never to have had any.
         body = without(super().body(profile, constraint), "include_reasoning")
         body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-        if profile.start_source != "option" and profile.row and profile.row.think_close:
+        if profile.start_source != "option" and profile.dialect and profile.dialect.think_close:
             body["return_prompt_text"] = True
         if not body.get("tools"):
             body = without(body, "tools", "tool_choice")

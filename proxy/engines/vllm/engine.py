@@ -74,7 +74,7 @@ class Vllm(Engine):
     async def route(self, request: Json, profile: Profile) -> Route:
         if _is_harmony(profile):
             return _HarmonyRoute(self.link, request, profile)
-        if not (profile.row and profile.reads_calls):
+        if not (profile.dialect and profile.reads_calls):
             return Route(self.link, request, profile)
         return RawTextRoute(self.link, request, profile)
 
@@ -143,7 +143,7 @@ def _for_mistral(request: Json) -> Json:
 
 def _is_harmony(profile: Profile) -> bool:
     """vLLM never gives such a model's raw text, so its request is left to vLLM's own parser."""
-    return bool(profile.row and profile.row.routes_by_header)
+    return bool(profile.dialect and profile.dialect.routes_by_header)
 
 
 class _HarmonyRoute(Route):

@@ -45,7 +45,7 @@ class Adapter:
 
     async def adapt(self, asked: Json, profile: Profile, engine: Engine) -> Adapted:
         request, origin = asked, engine.link.origin
-        if profile.row and not set(chat.forced_tools(asked)) <= chat.listed_tools(asked).keys():
+        if profile.dialect and not set(chat.forced_tools(asked)) <= chat.listed_tools(asked).keys():
             raise bad_field("tool_choice", "names a tool that is not in tools")
         if origin.is_translated:
             request = engine.in_own_terms(_completed(request, profile, engine.info.sees_images))
@@ -94,7 +94,7 @@ class Adapter:
             return request
         # Only where we can count the prompt, and the template shows tools that cannot be called.
         is_managed = bool(
-            engine.can_render and profile.row and profile.as_text != "tools and calls"
+            engine.can_render and profile.dialect and profile.as_text != "tools and calls"
         )
         tools = steady_tools.in_first_order(given, conversation)
         if list(chat.listed_tools({"tools": tools})) != list(chat.listed_tools(request)):
@@ -137,12 +137,12 @@ class Adapter:
     async def _with_kept_reasoning(
         self, request: Json, conversation: Conversation, profile: Profile, engine: Engine
     ) -> Json:
-        if not (profile.row and profile.can_reason):
+        if not (profile.dialect and profile.can_reason):
             return request
         start = 0 if self._settings.append_only else kept_reasoning.turn_start(request["messages"])
         start = max(start, conversation.keeps_reasoning_from)
         template = Template(engine)
-        kept = await kept_reasoning.keep(request, start, template, profile.row)
+        kept = await kept_reasoning.keep(request, start, template, profile.dialect)
         if kept or not engine.takes_prompts(profile):
             return kept or request
         ends = kept_reasoning.turn_ends(request["messages"], start)
@@ -177,7 +177,7 @@ def _newest_place(conversation: Conversation) -> int:
 async def _for_template(
     request: Json, profile: Profile, engine: Engine, changes: list[str]
 ) -> Json:
-    dialect, messages = profile.row, request["messages"]
+    dialect, messages = profile.dialect, request["messages"]
     if dialect and profile.as_text == "tools and calls":
         changes.append("the tools, calls and results are written as text")
         request = prompted.as_text(request, dialect)
@@ -211,8 +211,8 @@ def _completed(request: Json, profile: Profile, sees_images: bool) -> Json:
     """Completes a chat request that was translated from another API's."""
     request = request | {"stream": True, "stream_options": {"include_usage": True}}
     arguments = chat.template_arguments(request)
-    if profile.row and "enable_thinking" in arguments:
-        switches = dict.fromkeys(profile.row.think_switches, arguments["enable_thinking"])
+    if profile.dialect and "enable_thinking" in arguments:
+        switches = dict.fromkeys(profile.dialect.think_switches, arguments["enable_thinking"])
         request["chat_template_kwargs"] = switches | arguments
     if not sees_images:
         request["messages"] = [mends.without_images(message) for message in request["messages"]]

@@ -24,7 +24,7 @@ from proxy.wire import chat_request as chat
 
 class Case(NamedTuple):
     number: int
-    row: Dialect
+    dialect: Dialect
     starts_in: Region
     request: bytes  # from `request_of`
     raw: str
@@ -33,16 +33,16 @@ class Case(NamedTuple):
     def line(self) -> str | None:
         """None if a value is one that the runner could not decode."""
         request = load_object(self.request) or {}
-        built_in = _built_in_rows().get(self.row.name)
+        built_in = _built_in_dialects().get(self.dialect.name)
         raw = self._without_learnt_stop(built_in)
         try:
-            expected = self._parse(self.row, request, raw)
-            needs_row = not built_in or self._parse(built_in, request, raw) != expected
+            expected = self._parse(self.dialect, request, raw)
+            needs_dialect = not built_in or self._parse(built_in, request, raw) != expected
         except (ValueError, RecursionError):
             return None
         case = {
-            "id": f"{self.row.name}/reply-{self.number}",
-            "dialect": self.row.name,
+            "id": f"{self.dialect.name}/reply-{self.number}",
+            "dialect": self.dialect.name,
             "starts_in": self.starts_in,
             "tools": request.pop("tools", []),
             "request": request,
@@ -50,18 +50,18 @@ class Case(NamedTuple):
             "finish": self.finish,
             "expected": expected,
         }
-        if needs_row:  # it was derived from a template, or is the user's own
-            case["row"] = tomllib.loads(as_toml(self.row))["dialects"][self.row.name]
+        if needs_dialect:  # it was derived from a template, or is the user's own
+            case["row"] = tomllib.loads(as_toml(self.dialect))["dialects"][self.dialect.name]
         # An invisible character would not survive an editor, or be noticed in a bug report.
         text = json.dumps(case, ensure_ascii=False)
         return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
     def _without_learnt_stop(self, built_in: Dialect | None) -> str:
-        """The engine tells us the model's own end token, which the runner's row may not list."""
-        learnt = [stop for stop in self.row.stops if built_in and stop not in built_in.stops]
+        """The engine tells us the model's end token, which the runner's dialect may not list."""
+        learnt = [stop for stop in self.dialect.stops if built_in and stop not in built_in.stops]
         return next((self.raw[: -len(s)] for s in learnt if self.raw.endswith(s)), self.raw)
 
-    def _parse(self, row: Dialect, request: Json, raw: str) -> Json:
+    def _parse(self, dialect: Dialect, request: Json, raw: str) -> Json:
         offered = chat.offered_tools(request)
         options = Options(
             self.starts_in,
@@ -70,7 +70,7 @@ class Case(NamedTuple):
             one_call="parallel_tool_calls" in request,
             json_mode="response_format" in request,
         )
-        parser = Parser(row, options)
+        parser = Parser(dialect, options)
         result = assemble(parser.feed(raw) + parser.finish(self.finish))
         calls = [{"name": c.name, "arguments": json.loads(c.arguments)} for c in result.calls]
         return {"reasoning": result.reasoning, "content": result.content, "tool_calls": calls}
@@ -97,5 +97,5 @@ def request_of(options: Options, with_schemas: bool) -> bytes:
 
 
 @cache
-def _built_in_rows() -> dict[str, Dialect]:
+def _built_in_dialects() -> dict[str, Dialect]:
     return Table().dialects

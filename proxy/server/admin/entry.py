@@ -185,9 +185,9 @@ class Entry:
         untouched = exchange.forwarded_because or (run.untouched_because if run else "")
         if turn and len(exchange.turns) > 1:
             self._choice = turn.index
-        if turn and turn.profile.row:
+        if turn and turn.profile.dialect:
             written = turn.reader.written[: self._room]
-            self._case_start = turn.profile.row, turn.reader.starts_in, written
+            self._case_start = turn.profile.dialect, turn.reader.starts_in, written
         parts = delivery.parts(self._choice)
         names = [part.name for part in parts if part.kind == "call"]
         finish = delivery.finishes.get(self._choice or "0")
@@ -215,7 +215,7 @@ class Entry:
             "model": (profile.model if profile else "")[:_MAX_NAME]
             or delivery.model
             or exchange.model,
-            "dialect": profile.dialect if profile and not untouched else "none",
+            "dialect": profile.dialect_name if profile and not untouched else "none",
             "why": untouched or (profile.why if profile else ""),
             "starts_in": turn.reader.starts_in if turn else "content",
             "first_token": self._stopwatch.first_token,
@@ -237,7 +237,7 @@ class Entry:
             "previewed": previewed and previewed.kind,
             "called": list(dict.fromkeys(names))[:8],
         }
-        is_parsed = bool(turn and turn.profile.row)
+        is_parsed = bool(turn and turn.profile.dialect)
         self._facts = {
             "asked_for": exchange.model,
             "is_stream": delivery.is_stream,

@@ -115,7 +115,7 @@ class Review(NamedTuple):
         if word := self.turn.stop_word:
             text = f"The client's stop sequence {_quoted(word)} ended the reply {where}."
             return Finding("stop", text, len(raw) or -1)
-        dialect, stops = self.turn.profile.row, stop_sequences(self.request)
+        dialect, stops = self.turn.profile.dialect, stop_sequences(self.request)
         if stops and not self.names_stop_word and not (dialect and raw.endswith(dialect.stops)):
             return Finding(
                 "stop",
@@ -150,7 +150,7 @@ class Review(NamedTuple):
         """Whether the note is about a call that the text ends inside of."""
         if note.kind not in ("rejected", "repair", "misfit") or note.start < 0:
             return note.kind == "broken"
-        dialect = self.turn.profile.row if self.turn else None
+        dialect = self.turn.profile.dialect if self.turn else None
         closers = dialect.call_close + dialect.section_close if dialect else ()
         if not closers:
             return note.kind == "rejected"

@@ -21,7 +21,7 @@ class Metrics(Observer):
             return Counter(f"chatsieve_{name}_total", meaning, labels, registry=registry)
 
         self._requests = counter("requests", "Requests that have ended.", "api", "dialect")
-        self._errors = counter("upstream_errors", "Requests that the upstream failed.", "kind")
+        self._errors = counter("upstream_errors", "Requests that the engine failed.", "kind")
         self._calls = counter("tool_calls", "Complete calls that were parsed.", "dialect")
         self._notes = {
             "repair": counter("repairs", "Repairs made to calls.", "dialect"),
@@ -53,14 +53,14 @@ class Metrics(Observer):
             if (said.text or said.events) and exchange in self._silent:
                 self._silent.remove(exchange)
                 self._first_token.observe(time.monotonic() - exchange.started)
-            dialect = said.turn.profile.dialect
+            dialect = said.turn.profile.dialect_name
             for event in said.events:
                 if isinstance(event, CallEnd) and event.complete:
                     self._calls.labels(dialect).inc()
                 elif isinstance(event, Note):
                     self._count(dialect, event)
         for turn, note in (event for event in events if isinstance(event, Noted)):
-            self._count(turn.profile.dialect, note)
+            self._count(turn.profile.dialect_name, note)
 
     def _count(self, dialect: str, note: Note) -> None:
         # A misfit's own sentence holds words of the client's schema.
@@ -72,10 +72,10 @@ class Metrics(Observer):
     def ended(self, exchange: Exchange) -> None:
         self._active.discard(exchange)
         self._silent.discard(exchange)
-        dialect = exchange.turns[0].profile.dialect if exchange.turns else "none"
+        dialect = exchange.turns[0].profile.dialect_name if exchange.turns else "none"
         self._requests.labels(exchange.api, dialect).inc()
         if miss := exchange.cache_miss:
             self._misses.labels(miss.cause).inc()
             self._again.labels(miss.cause).inc(miss.tokens)
-        if exchange.upstream_error:
-            self._errors.labels(exchange.upstream_error).inc()
+        if exchange.engine_error:
+            self._errors.labels(exchange.engine_error).inc()

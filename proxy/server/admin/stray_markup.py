@@ -34,7 +34,7 @@ def find_stray_markup(
     """`tools` are the names that a call with no marker at all is known by."""
     block = _ONE_BLOCK.fullmatch(content)
     prose = _CODE.sub(" ", content)
-    own = profile.row if profile else None
+    own = profile.dialect if profile else None
     owners, pattern = _markers()
     known = set(own.markers if own else ())
     found = [marker for marker in dict.fromkeys(pattern.findall(prose)) if marker not in known]

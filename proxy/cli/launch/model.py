@@ -107,7 +107,7 @@ def _choices(front: ModelInfo) -> str:
 
 def how_to_start(settings: Settings) -> str:
     """The fix for an engine that does not answer."""
-    if settings.upstream != Settings.front or settings.upstream_socket:
+    if settings.upstream != Settings.upstream or settings.upstream_socket:
         return "start it there, or give its address with --upstream"
     command = "llama-server -m MODEL.gguf -c 65536 --port 8081"
     return f"start one with `{command}`, or name another with --upstream URL"

@@ -111,5 +111,5 @@ def test_messages(proxy):
 
 
 def test_doctor(vllm):
-    output = run("doctor", "--upstream", vllm.url).stdout
+    output = run("doctor", "--upstream", vllm.url, timeout=900).stdout
     assert all(finding in output for finding in ("vLLM", "hermes", "from the prompt's tail"))

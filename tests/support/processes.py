@@ -20,12 +20,12 @@ def clean_environment(**variables):
     return {k: v for k, v in os.environ.items() if not k.startswith("CHATSIEVE_")} | variables
 
 
-def run(*arguments, env=None, **options):
+def run(*arguments, env=None, timeout=120, **options):
     return subprocess.run(
         [CHATSIEVE, *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
         env=clean_environment(**env or {}),
         **options,
     )

@@ -98,7 +98,7 @@ class Table:
             raise ValueError(f"dialect {name!r}: must be a table, with a name other than 'auto'")
         base = _base(name, given)
         if base in children:
-            raise BadDialect(name, "extends", f"{base!r} extends this dialect in turn")
+            raise BadDialect(name, "extends", f"{base!r} extends this row in turn")
         if base in waiting:
             self._add(base, waiting, (*children, name))
         self._values[name] = self._with_inherited(name, given)

@@ -60,7 +60,8 @@ def watched(llama, upstream, start_proxy):
     def start(model, texts=(), *flags, parses=False):
         server = llama(model, texts, "--special", parses=parses)
         upstream.chat = upstream.other = relay_to(server)
-        proxy = start_proxy(upstream, *FLAGS, *flags)
+        # These models never close their reasoning.
+        proxy = start_proxy(upstream, *FLAGS, "--no-rescue", *flags)
 
         def prompt():
             body = [seen for seen in upstream.seen if "completion" in seen.target][-1].json()

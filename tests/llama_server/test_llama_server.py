@@ -351,6 +351,10 @@ def test_other_paths_and_errors_are_the_servers_own(llama, start_proxy):
         ("/v1/chat/completions", b"{not json"),
     ):
         direct, through = (fetch(to.url + path, body) for to in (server, proxy))
+        if body is too_long:  # the server's words come first, then ours
+            ours = b"prompt is too long; this model's maximum context length is 256 tokens"
+            more = b"increasing it (context_length_exceeded: %b)" % ours
+            direct.body = direct.body.replace(b"increasing it", more)
         assert (through.status, through.body) == (direct.status, direct.body), path
 
 

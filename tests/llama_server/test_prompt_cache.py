@@ -341,9 +341,11 @@ def test_the_cause_is_in_the_log_the_metrics_and_the_inspector(agent):
     assert samples(agent.proxy)["reprocessed_tokens_total", "system"] == miss["tokens"]
 
 
-def test_a_prefill_does_not_get_the_tools_of_a_conversation_that_began_alike(agent, server):
-    question = [{"role": "user", "content": "Count."}]
-    chat(agent.proxy, messages=question, max_tokens=1)
-    begun = {"messages": [*question, {"role": "assistant", "content": "One,"}], "max_tokens": 1}
-    ours, own = (chat(side, tools=None, **begun).response.json() for side in (agent.proxy, server))
-    assert abs(ours["usage"]["prompt_tokens"] - own["usage"]["prompt_tokens"]) < 50
+def test_a_prefill_does_not_get_the_tools_of_a_conversation_that_began_alike(agent):
+    def size_with_prefill(question):
+        messages = [{"role": "user", "content": question}, {"role": "assistant", "content": "One,"}]
+        reply = chat(agent.proxy, tools=None, messages=messages, max_tokens=1)
+        return reply.response.json()["usage"]["prompt_tokens"]
+
+    chat(agent.proxy, messages=[{"role": "user", "content": "Count up."}], max_tokens=1)
+    assert size_with_prefill("Count up.") == size_with_prefill("Count on.")

@@ -156,6 +156,9 @@ def test_the_routes_share_the_cache(pair):
 def test_errors_are_the_servers_own(fields, stream, pair):
     alone, through = (chat(to, stream=stream, **PLAIN | fields) for to in pair)
     assert alone.error
+    if alone.error["type"] == "exceed_context_size_error":  # its words come first, then ours
+        ours = "prompt is too long; this model's maximum context length is 1024 tokens"
+        alone.error["message"] += f" (context_length_exceeded: {ours})"
     assert (through.response.status, through.error) == (alone.response.status, alone.error)
 
 

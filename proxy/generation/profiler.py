@@ -179,8 +179,11 @@ def with_extraction(
     extraction: Extraction
     if profile.engine_parses is False or leaves_reasoning:
         extraction = "never"
+    elif seen is None and is_guess and not engine.link.origin.wants_stream:
+        extraction = "maybe"
     elif seen is None and is_guess:
-        extraction = "unknown" if engine.link.origin.wants_stream else "maybe"
+        # The engines that parse all list their models. Any other's stream is not held up.
+        extraction = "unknown" if engine.info.models else "no"
     elif seen is None:
         extraction = "maybe" if profile.engine_parses else "no"
     elif not seen:

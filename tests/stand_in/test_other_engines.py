@@ -62,6 +62,11 @@ def test_doctor_names_the_flags_that_gpt_oss_needs_on_vllm(upstream):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("answer", ["Hello.", "Hello, and more. " * 40 + "Bye."], ids=len)
 def test_an_answer_is_not_lost_to_a_guess_from_the_name(answer, stream, upstream, proxy):
+
+    async def listing(request):
+        return web.json_response({"data": [{"id": "qwen3.5:9b"}]})
+
+    upstream.other = listing
     asked = {"model": "qwen3.5:9b", "stream": stream}
     upstream.says(answer)
     first, second = chat(proxy, **asked), chat(proxy, **asked)

@@ -93,3 +93,9 @@ def objects_in(value: Any) -> list[Json]:
 
 def without(value: Json, *keys: str) -> Json:
     return {key: item for key, item in value.items() if key not in keys}
+
+
+def number_at(fields: Json, key: str) -> float:
+    """0 if the field is absent, or is no number."""
+    value = fields.get(key)
+    return value if isinstance(value, int | float) else 0

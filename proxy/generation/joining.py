@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from proxy.engines.deltas import Choice, Chunk, Delta, Token, Usage
 from proxy.generation.turn import Turn
-from proxy.jsonio import Json, as_object, without
+from proxy.jsonio import Json, as_object, number_at, without
 
 
 class Tally:
@@ -32,7 +32,7 @@ class Tally:
 
     def add(self, chunk: Chunk) -> None:
         given, earlier = chunk.usage, self._earlier
-        written = given.completion_tokens or _number(chunk.timings, "predicted_n")
+        written = given.completion_tokens or number_at(chunk.timings, "predicted_n")
         if not chunk.choices:
             self._after_finishes += int(written)
         elif any(choice.finish or choice.is_whole for choice in chunk.choices):
@@ -49,7 +49,7 @@ class Tally:
         )
         if chunk.timings:
             both = (self._earlier_timings, chunk.timings)
-            spent = sum(_number(timings, "predicted_ms") for timings in both)
+            spent = sum(number_at(timings, "predicted_ms") for timings in both)
             self.timings = (both[0] or both[1]) | {"predicted_n": total, "predicted_ms": spent}
 
     def end_generation(self, turns: list[Turn], is_cut: bool) -> None:
@@ -114,8 +114,3 @@ class Disguise:
     def _choice(self, choice: Choice) -> Json:
         fields = choice.fields | {"index": self._index}
         return fields if choice.is_whole else fields | {"delta": without(choice.part, "role")}
-
-
-def _number(fields: Json, key: str) -> float:
-    value = fields.get(key)
-    return value if isinstance(value, int | float) else 0

@@ -123,7 +123,7 @@ class GradioDecoder:
             ending["stop_reason"] = self._text.stop_word
         if self._is_streamed:
             self._pass_on(part or {"content": ""})
-            self._deltas += [self._chunk(delta={}, **ending), End(b"data: %b\n\n" % sse.DONE)]
+            self._deltas += [self._chunk(delta={}, **ending), End(sse.DONE_EVENT)]
         else:
             message = {"role": "assistant", "content": ""} | part
             self.completion = dumps(self._chunk(message=message, **ending).envelope)

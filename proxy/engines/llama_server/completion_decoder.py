@@ -15,7 +15,7 @@ import orjson
 
 from proxy.engines.deltas import Chunk, Delta, End, Other, Token
 from proxy.engines.model_info import ModelInfo
-from proxy.jsonio import Json, as_object, load_object, loads, objects_in
+from proxy.jsonio import Json, as_object, load_object, loads, number_at, objects_in
 from proxy.wire import sse
 from proxy.wire.chat_request import choice_count
 from proxy.wire.errors import from_engine
@@ -148,8 +148,8 @@ class CompletionDecoder:
         return str(word) if word and word in self._clients_stops else None
 
     def _usage(self, results: list[Json]) -> Json:
-        prompt = _number(results[0], "tokens_evaluated")
-        written = sum(_number(result, "tokens_predicted") for result in results)
+        prompt = number_at(results[0], "tokens_evaluated")
+        written = sum(number_at(result, "tokens_predicted") for result in results)
         return {
             "completion_tokens": written,
             "prompt_tokens": prompt,
@@ -162,16 +162,11 @@ class CompletionDecoder:
         head_start = self._head_start
         if not (timings and head_start):
             return timings
-        cached = _number(timings, "cache_n")
-        timings["cache_n"] = min(cached, _number(head_start, "cache_n"))
-        timings["prompt_n"] = _number(timings, "prompt_n") + cached - timings["cache_n"]
-        timings["prompt_ms"] = _number(timings, "prompt_ms") + _number(head_start, "prompt_ms")
+        cached = number_at(timings, "cache_n")
+        timings["cache_n"] = min(cached, number_at(head_start, "cache_n"))
+        timings["prompt_n"] = number_at(timings, "prompt_n") + cached - timings["cache_n"]
+        timings["prompt_ms"] = number_at(timings, "prompt_ms") + number_at(head_start, "prompt_ms")
         if timings["prompt_n"] and timings["prompt_ms"]:
             timings["prompt_per_token_ms"] = timings["prompt_ms"] / timings["prompt_n"]
             timings["prompt_per_second"] = 1000 / timings["prompt_per_token_ms"]
         return timings
-
-
-def _number(fields: Json, key: str) -> Any:
-    value = fields.get(key)
-    return value if isinstance(value, int | float) else 0

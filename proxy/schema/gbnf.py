@@ -9,6 +9,9 @@ NOTHING = '""'
 MOST_REPEATS = 1999  # llama-server refuses a larger count
 _MOST_SIDE_BY_SIDE = 12
 _DEEPEST_TREE = 24
+# A grammar is sent with every request, and much of it is classes of characters.
+_PLAIN_IN_A_CLASS = " !$%()*+,.:;<=>?@_`"
+_SHORT_ESCAPES = {"\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 # Blank space is bounded everywhere, or a model could fill its whole reply with it.
 _COMMON = r"""
@@ -51,8 +54,11 @@ def repeated(item: str, least: int, most: int | None) -> str:
 
 
 def _code(code: int) -> str:
-    if code < 0x80 and chr(code).isalnum():
-        return chr(code)
+    char = chr(code)
+    if char.isascii() and (char.isalnum() or char in _PLAIN_IN_A_CLASS):
+        return char
+    if char in _SHORT_ESCAPES:
+        return _SHORT_ESCAPES[char]
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from proxy.schema.characters import complement
-from proxy.schema.gbnf import NOTHING, Grammar, one_of
+from proxy.schema.gbnf import Grammar, one_of
 
 State = TypeVar("State", bound=Hashable)
 
@@ -92,16 +92,3 @@ class Watch:
 
 def any_but(characters: Iterable[str]) -> str:
     return one_of(complement((ord(char), ord(char)) for char in characters))
-
-
-def unless_begun(grammar: Grammar, beginnings: Iterable[str], rest: str) -> str:
-    """Text that has none of these beginnings. It may end early; `rest` follows once it differs."""
-    shunned = set(beginnings)
-    watch = Watch(shunned)
-
-    def moves(state: tuple[str]) -> Moves[tuple[str]]:
-        longer = {char: state[0] + char for char in watch.continuing(state[0])}
-        steps = {char: None if now in shunned else (now,) for char, now in longer.items()}
-        return Moves(steps, rest, [NOTHING])
-
-    return Scanner(grammar, moves).write(("",))

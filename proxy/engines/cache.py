@@ -14,6 +14,7 @@ from cachetools import LRUCache
 
 T = TypeVar("T")
 MAX_ENTRIES = 256
+_STEPS = 20
 
 
 class ProbeFailed(Exception):
@@ -22,8 +23,8 @@ class ProbeFailed(Exception):
 
 class _Running(NamedTuple):
     task: asyncio.Task[Any]
-    started: float
     is_second_try: bool
+    waits: dict[float, asyncio.Task[None]]  # by their length in seconds; requests share them too
 
 
 class ProbeCache(Generic[T]):
@@ -39,7 +40,7 @@ class ProbeCache(Generic[T]):
         seconds: float,
         insists: bool = False,
     ) -> T:
-        """Raises ProbeFailed, also when the probe has run for `seconds` and is not done.
+        """Raises ProbeFailed, also when the probe is not done after a wait of `seconds`.
 
         `is_fresh` is given a result and its age. With `insists`, a first try that hangs is given
         up for a second one.
@@ -49,8 +50,9 @@ class ProbeCache(Generic[T]):
             if is_fresh(result, time.monotonic() - made):
                 return result
         running = self.start(key, probe, insists)
-        # Unlike `await`, this leaves the probe running for others if the client goes away.
-        await asyncio.wait([running.task], timeout=running.started + seconds - time.monotonic())
+        if seconds not in running.waits:
+            running.waits[seconds] = asyncio.create_task(_wait(running.task, seconds))
+        await asyncio.shield(running.waits[seconds])  # one client may leave, others stay
         if not running.task.done():
             raise ProbeFailed(f"no answer in {seconds:g} s")
         answer: T = running.task.result()
@@ -64,7 +66,7 @@ class ProbeCache(Generic[T]):
         if running is None or (insists and not running.is_second_try):
             task = asyncio.create_task(probe())
             task.add_done_callback(lambda done: self._keep(key, done))
-            running = self._running[key] = _Running(task, time.monotonic(), insists)
+            running = self._running[key] = _Running(task, insists, {})
         return running
 
     def last(self, key: Hashable) -> T | None:
@@ -78,3 +80,10 @@ class ProbeCache(Generic[T]):
             del self._running[key]
         if not task.cancelled() and task.exception() is None:
             self.put(key, task.result())
+
+
+async def _wait(probe: asyncio.Task[Any], seconds: float) -> None:
+    """In steps, as a burst of requests may keep us from reading an answer that came at once."""
+    for _ in range(_STEPS):
+        if not probe.done():
+            await asyncio.wait([probe], timeout=seconds / _STEPS)

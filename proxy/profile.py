@@ -5,8 +5,7 @@ constraint is written from it, and the reply is read by it. So those three canno
 say, whether the reply begins inside reasoning.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from proxy.parsing.dialect import Dialect, Region
 
@@ -21,8 +20,7 @@ Extraction = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Profile:
+class Profile(NamedTuple):
     model: str
     dialect: Dialect | None  # with none, the model's text is content as it stands
     why: str = ""  # the dialect was chosen

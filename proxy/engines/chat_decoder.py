@@ -36,10 +36,6 @@ class ChatDecoder:
         self._events = sse.EventReader()
         self._shapes: dict[str, _Shape] = {}  # by the index of their choice
 
-    @property
-    def pending(self) -> int:
-        return len(self._events.pending)
-
     def feed(self, data: bytes) -> list[Delta]:
         # Most reads are exactly one token's event.
         if not self._events.pending and (token := self._token(data)):

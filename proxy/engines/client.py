@@ -18,6 +18,7 @@ from yarl import URL
 
 from proxy.engines import connectors
 from proxy.engines.deltas import Head
+from proxy.engines.outbox import Outbox
 from proxy.jsonio import Json, dumps, load_object
 from proxy.settings import Settings
 from proxy.wire.errors import (
@@ -107,6 +108,7 @@ class Client:
         self._single_use = self._session(force_close=True)
         self._upgrading = self._session((_upgrade_or_nothing,), force_close=True)
         self._pooled = self._session(keepalive_timeout=IDLE_TIMEOUT)
+        self.outbox = Outbox()
 
     async def close(self) -> None:
         for session in (self._single_use, self._upgrading, self._pooled):

@@ -175,10 +175,6 @@ class Decoder(Protocol):
     def whole(self, body: bytes) -> Delta:
         """An unstreamed reply."""
 
-    @property
-    def pending(self) -> int:
-        """How many bytes wait for the end of their event."""
-
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else ""

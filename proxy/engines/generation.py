@@ -6,15 +6,15 @@ that they come by.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import aiohttp
 
 from proxy import workers
 from proxy.engines.client import BROKEN_BODY, head_of, read_reply, unread
-from proxy.engines.deltas import Decoder, Delta, Usage
+from proxy.engines.deltas import Decoder, Delta
 from proxy.jsonio import Json
 from proxy.wire.errors import broke_off
 from proxy.wire.sse import EventTooLarge
@@ -37,27 +37,16 @@ class Constraint:
     before_answer: str = ""
 
 
-class Summary(NamedTuple):
-    usage: Usage
-    natural_endings: list[str]  # the last piece of text of each choice that the model ended itself
-
-
 class Generation:
     def __init__(
-        self,
-        response: aiohttp.ClientResponse,
-        decoder: Decoder,
-        start: bytes = b"",
-        reviews: Sequence[Callable[[Summary], None]] = (),
+        self, response: aiohttp.ClientResponse, decoder: Decoder, start: bytes = b""
     ) -> None:
-        """`start` is as much of the reply as the route has read already. `reviews` are what the
-        route wants to learn from the finished reply."""
+        """`start` is as much of the reply as the route has read already."""
         self.head = head_of(response)
         if "Content-Encoding" in self.head.headers:  # it is read unpacked
             self.head = self.head.of_new_body()
         self.is_streamed = self.head.is_stream
         self.is_long = False  # whether the last deltas were large enough for a worker thread
-        self.reviews = reviews
         self._response = response
         self._decoder = decoder
         self._start = start
@@ -70,13 +59,17 @@ class Generation:
             self.is_long = len(data) > workers.LONG_TEXT
             yield [await workers.call(self.is_long, decoder.whole, data)]
             return
+        pending = 0  # no more bytes than this wait for the end of their event
         try:
             while True:
-                self.is_long = len(data) > workers.LONG_READ or decoder.pending > workers.LONG_TEXT
+                size = len(data)
+                self.is_long = size > workers.LONG_READ or pending > workers.LONG_TEXT
                 if self.is_long:
-                    yield await workers.call(True, decoder.feed, data)
+                    deltas = await workers.call(True, decoder.feed, data)
                 else:
-                    yield decoder.feed(data)
+                    deltas = decoder.feed(data)
+                pending = size if deltas else pending + size
+                yield deltas
                 if not (data := await read()):
                     break
         except EventTooLarge as error:
@@ -85,6 +78,9 @@ class Generation:
             yield decoder.feed(unread(self._response)) + decoder.close()
             raise broke_off("the connection closed") from None
         yield decoder.close()
+
+    def check_ending(self, text: str) -> None:
+        """`text` is the last piece of a choice that the model ended itself."""
 
     async def stop(self) -> None:
         """Hangs up, and waits until the engine has too. By then it has freed the slot that holds

@@ -54,6 +54,9 @@ class IkLlama(LlamaServer):
         prompt = route.prompt or await self.render(request)
         return _IkRawRoute(self.link, request, profile, prompt + text)
 
+    async def before_asking_again(self, request: Json) -> None:
+        """Only old builds of llama-server itself are known to need anything."""
+
     def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
         return PromptCache(self.link, request, outline)
 

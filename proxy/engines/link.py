@@ -71,11 +71,15 @@ class Link:
     ) -> aiohttp.ClientResponse:
         """Starts a generation, by default at the client's own path. Raises Refusal unless 200."""
         origin = self.origin
-        data = origin.raw if origin.raw and body == origin.body else dumps(body)
-        origin.ticket.request_is_sent()
-        response = await self.client.send(
-            "POST", target or origin.target, headers or origin.headers, data, decompress=True
-        )
+
+        def encode() -> bytes:
+            return origin.raw if origin.raw and body == origin.body else dumps(body)
+
+        async with self.client.outbox.body(encode) as data:
+            origin.ticket.request_is_sent()
+            response = await self.client.send(
+                "POST", target or origin.target, headers or origin.headers, data, decompress=True
+            )
         if response.status == 200:
             return response
         try:

@@ -13,7 +13,7 @@ Credentials = Mapping[str, str]  # the headers that carry a client's key
 Ask = Callable[[str], Awaitable[Answer]]  # a GET of one of the engine's paths
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ModelInfo:
     engine: str = "openai"
     # A router starts a server for each model, and the rest describes the one for this request.

@@ -155,6 +155,9 @@ class Engine:
         """A route for the rest of a reply that has begun with `text`."""
         raise NotImplementedError
 
+    async def before_asking_again(self, request: Json) -> None:
+        """The request that has just been answered is about to be sent once more."""
+
     def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
         return PromptCache(self.link, request, outline)
 

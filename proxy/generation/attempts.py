@@ -85,23 +85,19 @@ class Attempts:
         self._origin.raw = b""  # a reply may take minutes, and a request may be megabytes
         return generation
 
-    def new_turn(self, index: str, chunk: Chunk) -> Turn | str:
-        """The turn that begins with `chunk`, or the reason to leave the reply untouched."""
+    def new_turn(self, index: str, chunk: Chunk, is_second: bool = False) -> Turn | str:
+        """The turn that begins with `chunk`, or the reason to leave the reply untouched.
+
+        A second turn is that of an engine that was asked once more, and is not rescued again.
+        """
         plan, origin = self.plan, self._origin
         assert plan
         profile = self._profile_for(plan, "" if origin.is_translated else chunk.model)
-        if profile.dialect is None and not plan.is_rewritten:
+        if profile.dialect is None and not (plan.is_rewritten or is_second):
             return profile.why
-        profile = with_reported_prompt(profile, chunk.prompt, plan.body)
-        return Turn(index, profile, self._options(plan, profile), origin.id_prefix, plan.care)
-
-    def second_turn(self, index: str, chunk: Chunk) -> Turn:
-        """The turn of an engine that was asked once more. It takes the first one's place."""
-        plan = self.plan
-        assert plan
-        profile = self._profile_for(plan, "" if self._origin.is_translated else chunk.model)
-        profile = with_reported_prompt(profile, chunk.prompt, plan.body)
-        return Turn(index, profile, self._options(plan, profile), self._origin.id_prefix)
+        profile = with_reported_prompt(profile, chunk.prompt, plan.route.request)
+        care = None if is_second else plan.care
+        return Turn(index, profile, self._options(plan, profile), origin.id_prefix, care)
 
     @property
     def note(self) -> Note | None:
@@ -225,7 +221,7 @@ class Attempts:
         """If the engine could not be probed, or --model-id is set, the reply's model decides."""
         model = reply_model or plan.profile.model
         planned = (
-            plan.profile if model == plan.profile.model else replace(plan.profile, model=model)
+            plan.profile if model == plan.profile.model else plan.profile._replace(model=model)
         )
         if plan.must_parse:
             return planned

@@ -9,10 +9,9 @@ sent in steps of under a second, and a real request waits only for the step that
 """
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from proxy.engines.prompt_cache import FAULTS, PromptCache
@@ -46,22 +45,20 @@ class Pause:
         self._step_of: Work | None = None  # whose step the engine is processing
         self._deadline: asyncio.TimerHandle | None = None
 
-    @contextlib.contextmanager
-    def interrupted(self) -> Iterator[None]:
-        """Holds for as long as a request is under way, even one that is only forwarded."""
+    def __enter__(self) -> None:
+        """There is no pause while a request is under way, even one that is only forwarded."""
         self._requests += 1
         if self._task and self._requests == 1:
             if self._step_of and self._step_of.cache.first_step:
                 self._deadline = asyncio.get_running_loop().call_later(_PATIENCE, self._task.cancel)
             else:
                 self._task.cancel()
-        try:
-            yield
-        finally:
-            self._requests -= 1
-            if self._work and not self._requests:
-                self._cancel()
-                self._task = asyncio.create_task(self._use(self._work))
+
+    def __exit__(self, *_: object) -> None:
+        self._requests -= 1
+        if self._work and not self._requests:
+            self._cancel()
+            self._task = asyncio.create_task(self._use(self._work))
 
     async def give_way(self, conversation: Conversation) -> None:
         """While a step holds a conversation's slot, its request would get another, empty one."""

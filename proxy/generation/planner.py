@@ -12,7 +12,6 @@ A sequel is a second plan, by which the engine goes on from the text of a turn t
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from proxy.engines.cache import ProbeCache
 from proxy.engines.client import Client
@@ -38,7 +37,7 @@ from proxy.wire import chat_request as chat
 from proxy.wire.errors import ApiError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Plan:
     engine: Engine
     asked: Json  # what the client wants, with its alias resolved and in today's terms
@@ -54,11 +53,11 @@ class Plan:
         """A probe failed, so asking again may give a better plan."""
         return self.engine.info.is_guess or self.engine.link.has_guessed
 
-    @cached_property
+    @property
     def body(self) -> Json:
         return self.route.body(self.profile, self.constraint)
 
-    @cached_property
+    @property
     def changed_fields(self) -> dict[str, str]:
         """Each field that the engine does not get as the client gave it, and what became of it."""
         given, sent = self.engine.link.origin.body or {}, self.body
@@ -126,7 +125,7 @@ class Planner:
         is_followed = care and care.goes_on and (profile.may_reason or origin.prompt_progress)
         needs_stream = is_followed or route.must_be_streamed
         if needs_stream and not origin.wants_stream and route.can_be_streamed:
-            profile = replace(profile, is_watched=True)
+            profile = profile._replace(is_watched=True)
         return Plan(engine, asked, route, profile, constraint, changes, care, conversation)
 
     async def plan_sequel(self, plan: Plan, turn: Turn) -> Plan | None:
@@ -139,13 +138,14 @@ class Planner:
                 return None
             request = chat.with_token_limit(request, left)
         if not plan.care.goes_on:
+            await plan.engine.before_asking_again(request)
             return replace(plan, route=await plan.engine.route(request, plan.profile))
         written, profile = turn.written + ending, turn.profile
         request = without(chat.streamed(request), "n", "n_cmpl")
         route = await plan.engine.route_after(plan.route, request, profile, written)
-        profile = replace(profile, engine_parses=route.parses)
+        profile = profile._replace(engine_parses=route.parses)
         if turn.is_split_by_engine:
-            profile = replace(profile, extracts_reasoning="yes")
+            profile = profile._replace(extracts_reasoning="yes")
         constraint = await self._constraints.of(plan.asked, profile, route, written)
         return replace(plan, route=route, profile=profile, constraint=constraint)
 

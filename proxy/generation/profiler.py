@@ -61,12 +61,12 @@ class Profiler:
             why = f"{_NO_MATCH}, so the engine's own parser reads it"
             return Profile(info.model, None, why, engine_parses=True)
         if dialect is None:
-            return replace(profile, engine_parses=parses)
+            return profile._replace(engine_parses=parses)
         if info.eos_token.strip() not in ("", *dialect.stops):
             dialect = replace(dialect, stops=(*dialect.stops, info.eos_token.strip()))
         if reasons is None:
             reasons = await template.shows_reasoning(dialect)
-        return replace(profile, dialect=dialect, can_reason=reasons, engine_parses=parses)
+        return profile._replace(dialect=dialect, can_reason=reasons, engine_parses=parses)
 
     def by_reply(self, model: str, request: Json) -> Profile:
         """For an engine that could tell us nothing: only the reply names the model."""
@@ -93,8 +93,8 @@ class Profiler:
             if profile.reasoning == "optional" and await template.can_open_reasoning(
                 dialect, request
             ):
-                profile = replace(profile, has_closed_reasoning=True)
-        profile = replace(profile, engine_parses=route.parses)
+                profile = profile._replace(has_closed_reasoning=True)
+        profile = profile._replace(engine_parses=route.parses)
         told = await engine.extracts_reasoning() if profile.may_reason else None
         return with_extraction(profile, engine, route.leaves_reasoning_in_content, told)
 
@@ -129,20 +129,20 @@ class Profiler:
             start = default_start(profile.dialect, names, request | template_arguments(request))
             # What an engine's own parser leaves in the content is not reasoning.
             start = "content" if profile.engine_parses else start
-            return replace(profile, starts_in=start, start_source="table")
-        return replace(profile, starts_in=chosen, start_source="option")
+            return profile._replace(starts_in=start, start_source="table")
+        return profile._replace(starts_in=chosen, start_source="option")
 
 
 def _from_prompt(profile: Profile, dialect: Dialect, prompt: str, route: Route) -> Profile:
     is_real = route.prompt is not None
     start, prefill = _opening_of(dialect, prompt, prefill_of(route.request) if is_real else None)
     if profile.start_source != "option":
-        profile = replace(profile, starts_in=start, start_source="prompt")
+        profile = profile._replace(starts_in=start, start_source="prompt")
     echo = ""
     if route.leaves_reasoning_in_content and not route.parses and start == "think" and not prefill:
         echo = prompt[max(map(prompt.rfind, dialect.think_open)) :]
     has_closed = bool(prefill) or dialect.closes_reasoning(prompt)
-    return replace(profile, prefill=prefill, echo=echo, has_closed_reasoning=has_closed)
+    return profile._replace(prefill=prefill, echo=echo, has_closed_reasoning=has_closed)
 
 
 def with_reported_prompt(profile: Profile, prompt: str | None, request: Json) -> Profile:
@@ -152,7 +152,7 @@ def with_reported_prompt(profile: Profile, prompt: str | None, request: Json) ->
         return profile
     given = prefill_of(request) if request.get("continue_final_message") else None
     start, prefill = _opening_of(profile.dialect, prompt, given)
-    return replace(profile, starts_in=start, start_source="prompt", prefill=prefill)
+    return profile._replace(starts_in=start, start_source="prompt", prefill=prefill)
 
 
 def _opening_of(dialect: Dialect, prompt: str, prefill: Prefill | None) -> tuple[Region, str]:
@@ -192,4 +192,4 @@ def with_extraction(
         extraction = "yes"
     else:
         extraction = "probably"  # it may have restarted without its parser
-    return replace(profile, extracts_reasoning=extraction, splits_reasoning=not leaves_reasoning)
+    return profile._replace(extracts_reasoning=extraction, splits_reasoning=not leaves_reasoning)

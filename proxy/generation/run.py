@@ -2,6 +2,7 @@
 
     async for events in run:  # one list for each read of the engine's socket
         ...
+    run.close()
     events = await run.end(error)
 
 Each choice of the reply is a `Turn`. Whether the reply is ours at all may be known only at its
@@ -16,8 +17,9 @@ from collections.abc import AsyncIterator
 
 from proxy import workers
 from proxy.engines.deltas import Chunk, Delta, End, Other, Token, Usage
-from proxy.engines.generation import Generation, Summary
+from proxy.engines.generation import Generation
 from proxy.generation.attempts import Attempts
+from proxy.generation.cache_miss import CacheMiss
 from proxy.generation.events import Began, Ended, Noted, Opened, RunEvent, Untouched, Update
 from proxy.generation.joining import Disguise, Tally
 from proxy.generation.turn import Said, Turn
@@ -34,6 +36,8 @@ class Run:
         self.attempts = attempts
         self.turns: dict[str, Turn] = {}  # by the index of their choice
         self.untouched_because = ""
+        self.has_begun = False  # the engine has taken the request
+        self.cache_miss: CacheMiss | None = None  # known once the run is closed
         self.progress = 0  # counts what the engine has said; its pings do not count
         self.is_long = False  # whether the last events were large enough for a worker thread
         self._generation: Generation | None = None
@@ -54,10 +58,6 @@ class Run:
         return self._tally.timings
 
     @property
-    def has_begun(self) -> bool:
-        return self._generation is not None
-
-    @property
     def is_ours(self) -> bool:
         """False also while that is not sure."""
         return not self.untouched_because and (bool(self.turns) or self.attempts.will_parse)
@@ -65,6 +65,7 @@ class Run:
     async def __aiter__(self) -> AsyncIterator[list[RunEvent]]:
         """Raises Refusal with the engine's own answer, or another ApiError."""
         generation = self._generation = await self.attempts.start()
+        self.has_begun = True
         is_assembled = generation.is_streamed and self.attempts.is_assembled
         head = generation.head.of_json() if is_assembled else generation.head
         yield [Began(head, generation.is_streamed and not is_assembled, is_assembled)]
@@ -86,13 +87,14 @@ class Run:
                     break
             if not self._has_halted:
                 return
-            self.close()
+            self._close_generation()
             self._tally.end_generation(self._writing, is_cut)
             for turn in [turn for turn in self.turns.values() if turn.halt]:
                 if sequel := await self.attempts.go_on(turn):
                     generation = self._generation = sequel.generation
                     self._tally.begin_generation(turn, sequel.carried)
-                    self._writing, self._is_asked_again = [turn], not self.attempts.goes_on
+                    self._is_asked_again = not self.attempts.goes_on
+                    self._writing = [] if self._is_asked_again else [turn]
                     note, said = turn.rescue, turn.go_on(self._bare_chunk())
                     disguise = Disguise(said.chunk, said.choice.index)
                     yield [*_noted(turn, note), said]
@@ -103,20 +105,15 @@ class Run:
                 return
 
     async def end(self, error: ApiError | None) -> list[RunEvent]:
-        """The last events, which give back any text that was still held."""
-        self.close()
+        """After `close`: the last events, which give back any text that was still held."""
         self.is_long = self._holds_much()
         return await workers.call(self.is_long, self.last_events, error)
 
     def close(self) -> None:
-        """Stops the engine, if it is still going."""
-        if self._generation:
-            self._generation.close()
-            turns = self.turns.values()
-            endings = [turn.last_text for turn in turns if turn.finish_reason == "stop"]
-            for review in self._generation.reviews:
-                review(Summary(self.usage, endings))
-            self._generation.reviews = ()
+        """Stops the engine if it is still going, and tells the conversation how the run went."""
+        self._close_generation()
+        if visit := self.attempts.visit:
+            self.cache_miss = visit.end(self.usage, self.timings, list(self.turns.values()))
 
     def read(self, deltas: list[Delta]) -> list[RunEvent]:
         events: list[RunEvent] = []
@@ -144,6 +141,14 @@ class Run:
 
     def last_events(self, error: ApiError | None) -> list[RunEvent]:
         return [*self._break_off(), Ended(self.usage, error, self._is_complete)]
+
+    def _close_generation(self) -> None:
+        generation, self._generation = self._generation, None
+        if generation:
+            generation.close()
+            for turn in self.turns.values():
+                if turn.finish_reason == "stop":
+                    generation.check_ending(turn.last_text)
 
     @property
     def _is_complete(self) -> bool:
@@ -173,19 +178,16 @@ class Run:
     def _turn(self, chunk: Chunk, index: object, events: list[RunEvent]) -> Turn | None:
         """None if the reply is not ours."""
         key = str(index)
-        if self._is_asked_again:
-            self.turns[key] = turn = self.attempts.second_turn(key, chunk)
-            self._writing, self._is_asked_again = [turn], False
-            events.append(Opened(turn))
-        if key not in self.turns and not self.untouched_because:
-            new, self._last = self.attempts.new_turn(key, chunk), chunk
-            if isinstance(new, str):
-                self.untouched_because = new
+        is_second, self._is_asked_again = self._is_asked_again, False
+        if is_second or (key not in self.turns and not self.untouched_because):
+            turn, self._last = self.attempts.new_turn(key, chunk, is_second), chunk
+            if isinstance(turn, str):
+                self.untouched_because = turn
             else:
-                self.turns[key] = turn = new
-                self._writing.append(turn)
                 events.append(Opened(turn))
-                events += _noted(turn, self.attempts.note) if len(self.turns) == 1 else []
+                events += [] if self.turns else _noted(turn, self.attempts.note)
+                self.turns[key] = turn
+                self._writing.append(turn)
         return self.turns.get(key)
 
     def _is_in_vain(self) -> bool:

@@ -8,13 +8,13 @@ the run has the engine go on with it, or gives up.
 """
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from proxy.engines.deltas import Choice, Chunk, Token
 from proxy.generation.engines_calls import EnginesCalls
 from proxy.generation.reading import ChoiceReader
-from proxy.generation.watch import Care, Halt, Watch
+from proxy.generation.watch import Care, GrowingText, Halt, Watch
 from proxy.parsing.events import Arguments, CallStart, Ending, Event, Note, Text
 from proxy.parsing.options import Options
 from proxy.parsing.result import Result, assemble
@@ -79,8 +79,7 @@ class Turn:
         self._id_prefix = id_prefix
         self._engines_calls = EnginesCalls()
         self._size = 0
-        # A list of strings would hold an object for each token.
-        self._texts = {"think": bytearray(), "content": bytearray()}
+        self._texts = {"think": GrowingText(), "content": GrowingText()}
         self._call_events: list[Event] = []
 
     @property
@@ -97,15 +96,15 @@ class Turn:
         """All that the client was sent, unless that was too much to keep."""
         if self._size > _MOST_KEPT:
             return None
-        reasoning, content = (text.decode(errors="surrogatepass") for text in self._texts.values())
+        reasoning, content = map(str, self._texts.values())
         return Result(reasoning or None, content or None, assemble(self._call_events).calls)
 
     @property
     def written(self) -> str:
         """The text that a halted turn is to go on from, as the model would have written it."""
         assert self._watch
-        dialect, text = self.profile.dialect, self._watch.text.getvalue()
-        if thought := self._watch.thought.getvalue():
+        dialect, text = self.profile.dialect, str(self._watch.text)
+        if thought := str(self._watch.thought):
             # Whether the model had closed it is not known. If so, it will close it again.
             tags = dialect.reasoning_tags if dialect and self.profile.starts_in != "think" else None
             return (tags[0] if tags else "") + thought
@@ -156,7 +155,7 @@ class Turn:
         ending, self.halt = self.reasoning_ending, None
         self._tries += 1
         if watch.care.goes_on and dialect:
-            if watch.thought.tell() or self.reader.expects_engines_parser:
+            if watch.thought or self.reader.expects_engines_parser:
                 self._read_raw_from_now_on()
             watch = self._watch = Watch(
                 watch.care._replace(has_unnamed_stops=False, has_gone_on=True),
@@ -178,7 +177,7 @@ class Turn:
         """What is about to be done for a halted turn. A budget is no trouble, so it has no note."""
         assert self._watch and self.halt
         reason = _RESCUES.get(self.halt if self._watch.care.goes_on else "again")
-        at = self._watch.text.tell()
+        at = len(str(self._watch.text))
         return Note("rescue", reason, at, at) if reason else None
 
     def give_up(self, chunk: Chunk) -> Said:
@@ -242,9 +241,9 @@ class Turn:
 
     def _read_raw_from_now_on(self) -> None:
         """The engine's parser does not see a generation that goes on from a text."""
-        self._reading = replace(self.profile, extracts_reasoning="never")
+        self._reading = self.profile._replace(extracts_reasoning="never")
         prefill = self.profile.prefill + self.written
-        self.reader = ChoiceReader(replace(self._reading, prefill=prefill), self.options)
+        self.reader = ChoiceReader(self._reading._replace(prefill=prefill), self.options)
 
     def _is_empty(self, choice: Choice) -> bool:
         if self._watch is None or self._engines_calls or self._tries >= _MOST_TRIES:
@@ -265,7 +264,7 @@ class Turn:
         events += self._keep(self.reader.finish(self.ending))
         if was_guess and self.ending == "stop" and not (self.calls or self._texts["content"]):
             # It was the answer, and a stream cannot take back having sent it as reasoning.
-            answer = self._texts["think"].decode(errors="surrogatepass")
+            answer = str(self._texts["think"])
             events += self._keep([Text("content", answer, -1)] if answer else [])
         if self.ending == "stop" and self.calls:
             self.finish_reason = "tool_calls"
@@ -276,7 +275,7 @@ class Turn:
             if isinstance(event, Text):
                 self._size += len(event.text)
                 if self._size <= _MOST_KEPT:
-                    self._texts[event.region] += event.text.encode(errors="surrogatepass")
+                    self._texts[event.region].write(event.text)
                 continue
             if isinstance(event, CallStart) and self._id_prefix and (are_ours or not event.id):
                 # Reasoning is remembered under the id that the client sees, so it is given here.

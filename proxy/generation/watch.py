@@ -9,7 +9,6 @@ Before that, three things can make the turn halt, so that the engine is asked to
 A healthy turn loses its watch with its first word of content, or its first call.
 """
 
-import io
 from typing import Literal, NamedTuple
 
 from proxy.engines.deltas import Choice
@@ -34,12 +33,26 @@ class Care(NamedTuple):
     has_gone_on: bool = False
 
 
+class GrowingText(bytearray):
+    """A list of strings, or a StringIO, would hold an object for each token."""
+
+    __slots__ = ()
+
+    def __init__(self, text: str = "") -> None:
+        self.write(text)
+
+    def write(self, text: str) -> None:
+        self.extend(text.encode(errors="surrogatepass"))
+
+    def __str__(self) -> str:
+        return self.decode(errors="surrogatepass")
+
+
 class Watch:
     def __init__(self, care: Care, profile: Profile, written: str = "") -> None:
         self.care = care
-        self.text = io.StringIO()  # as the engine gave it, less a stop marker at its end
-        self.text.write(written)
-        self.thought = io.StringIO()  # what the engine took out of the text
+        self.text = GrowingText(written)  # as the engine gave it, less a stop marker at its end
+        self.thought = GrowingText()  # what the engine took out of the text
         self.stop_marker = ""  # kept from the parser, which would take it for text if more came
         self._stops = profile.dialect.stops if profile.dialect else ()
         self._openers = (
@@ -96,13 +109,13 @@ class Watch:
             return False
         # The turn's own parser may hold back a call until the end, and cannot go on after an end.
         trial = ChoiceReader(profile, options)
-        if self.thought.tell():
+        if self.thought:
             trial.see_engines_reasoning()
-        events = trial.feed(self.text.getvalue() + self.stop_marker) + trial.finish("stop")
+        events = trial.feed(str(self.text) + self.stop_marker) + trial.finish("stop")
         texts = (event for event in events if isinstance(event, Text))
         return not trial.calls and all(text.region == "think" for text in texts)
 
     def _may_cut(self, reader: ChoiceReader) -> bool:
-        if thought := self.thought.getvalue():
+        if thought := str(self.thought):
             return not any(opener in thought for opener in self._openers)
         return reader.may_be_cut

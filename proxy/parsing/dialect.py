@@ -68,6 +68,9 @@ class Dialect:
     announce_open: Spellings = ()  # to=
     announce_close: Spellings = ()  # <:>
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # a request looks its dialect up in several caches
+
     @property
     def dropped(self) -> tuple[str, ...]:
         return self.drop + self.message_start

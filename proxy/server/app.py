@@ -76,8 +76,10 @@ class Proxy:
                 with Exchange(api, self._observers) if api else contextlib.nullcontext():
                     raise out_of_descriptors()
             is_work = request.method == "POST"
-            with self._pause.interrupted() if is_work else contextlib.nullcontext():
-                return await self._route(request, other)
+            with self._pause if is_work else contextlib.nullcontext():
+                return await (
+                    self._flow.answer(request) if _is_chat(request) else self._route(request, other)
+                )
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
                 log.warning(error.message)
@@ -90,8 +92,6 @@ class Proxy:
             self._handlers.discard(task)
 
     async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
-        if _is_chat(request):
-            return await self._flow.answer(request)
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
             if api.name not in self._settings.api and self._engine.has_chat_api:

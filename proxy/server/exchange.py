@@ -48,7 +48,6 @@ class Exchange:
     error: ApiError | None = None  # that the client got
     status: int | None = None  # of the reply, once it has begun
     is_abandoned: bool = False  # the client left before the exchange was over
-    cache_miss: CacheMiss | None = None  # known once the run is over
 
     def __enter__(self) -> Self:
         for observer in self.observers:
@@ -74,6 +73,10 @@ class Exchange:
     @property
     def turns(self) -> list[Turn]:
         return list(self.run.turns.values()) if self.run else []
+
+    @property
+    def cache_miss(self) -> CacheMiss | None:
+        return self.run.cache_miss if self.run else None
 
     @property
     def conversation_id(self) -> str | None:

@@ -74,17 +74,16 @@ class Flow:
             stream, error = Stream(request, exchange, run, writer, self._settings), None
             self._streams.add(stream)
             try:
-                async with stream.watched():
+                async with stream:
                     async for events in run:
-                        exchange.record(events)
+                        if self._observers:
+                            exchange.record(events)
                         await stream.send(events)
             except ApiError as failure:
                 error = failure
             finally:
                 self._streams.discard(stream)
                 run.close()
-                if visit := run.attempts.visit:
-                    exchange.cache_miss = visit.end(run.usage, run.timings, exchange.turns)
             events = await run.end(error)
             exchange.record(events)
             return await stream.end(events)

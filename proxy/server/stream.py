@@ -7,8 +7,8 @@ has stalled, and the reply then ends in an error. So does one that outlives the 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
 from time import monotonic
+from typing import Any
 
 from aiohttp import web
 
@@ -50,18 +50,18 @@ class Stream:
         self._deadline = asyncio.timeout(None)
         self._interruption: ApiError | None = None
 
-    @contextlib.asynccontextmanager
-    async def watched(self) -> AsyncIterator[None]:
-        """The block raises the error that is given to `interrupt`."""
+    async def __aenter__(self) -> None:
+        """The stream is watched inside the block, which raises the error given to `interrupt`."""
+        await self._deadline.__aenter__()
         self._check_later()
+
+    async def __aexit__(self, *raised: Any) -> None:
+        assert self._timer
+        self._timer.cancel()
         try:
-            async with self._deadline:
-                yield
+            await self._deadline.__aexit__(*raised)
         except TimeoutError as timeout:
             raise self._interruption or timeout from None
-        finally:
-            assert self._timer
-            self._timer.cancel()
 
     def interrupt(self, error: ApiError) -> None:
         if self._interruption is None:
@@ -105,8 +105,10 @@ class Stream:
         if self._response is None:
             head = self._writer.head
             self._response = headers.mirror(head) if head else web.StreamResponse(headers=_HEADERS)
+            self._exchange.status = self._response.status
             await self._response.prepare(self._request)
-        self._exchange.wrote(self._response, data)
+        if self._exchange.observers:
+            self._exchange.wrote(self._response, data)
         await self._response.write(data)
 
     def _check_later(self) -> None:

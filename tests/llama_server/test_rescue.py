@@ -216,6 +216,16 @@ def test_a_recurrent_model_goes_on(llama, start_proxy):
         assert ask(proxy, start).content == "Four."
 
 
+@pytest.mark.parametrize("parses", [True, False], ids=["no flags", "the flag"])
+def test_a_recurrent_model_that_said_nothing_is_asked_again(parses, llama, start_proxy):
+    server = llama(HERMES, Chooser(HERMES, {"": [None]}), parses=parses, recurrent=True)
+    proxy = start_proxy(server, "--route", "chat")
+    reply = chat(proxy, stream=False, max_tokens=20)
+    assert (reply.response.status, reply.finish) == (200, "stop")
+    assert "asked once more" in proxy.log
+    assert fetch(f"{server.url}/health").status == 200
+
+
 def test_reasoning_that_the_engine_has_parsed_goes_on_too(llama, start_proxy):
     """A request for `verbose` needs the server's own chat route."""
     proxy = start_proxy(llama(HERMES, MODEL, parses=True))

@@ -26,7 +26,7 @@ class Rewriting:
         attempts = SimpleNamespace(
             note=None,
             is_assembled=False,
-            new_turn=lambda at, _: Turn(at, profile, options, id_prefix),
+            new_turn=lambda at, *_: Turn(at, profile, options, id_prefix),
         )
         self._decoder, self._run, self._writer = ChatDecoder(ModelInfo()), Run(attempts), writer
         writer.write([Began(HEAD, True)])

@@ -36,16 +36,12 @@ class Style:
 class ChoiceWriter:
     def __init__(self, style: Style, from_events: bool = False) -> None:
         self._style = style
-        self._logprobs = ContentLogprobs() if style.wants_logprobs else None
+        self.logprobs = ContentLogprobs() if style.wants_logprobs else None
         self._indexes: dict[object, int] = {}  # ours and the engine's calls share one count
         self._open_call = 0
         # What the engine parsed by itself passes as it is, unless a call may be a custom tool's,
         # which can be turned back only once it is whole.
         self._rewrites_all = from_events or bool(style.custom_tools)
-
-    @property
-    def has_logprobs(self) -> bool:
-        return self._logprobs is not None
 
     def whole(self, said: Said) -> Json:
         choice, (fields, events) = said.choice, self._read(said)
@@ -120,10 +116,10 @@ class ChoiceWriter:
             reason = "function_call" if self._style.legacy else "tool_calls"
             fields = fields | {"finish_reason": reason}
         given = as_object(fields.get("logprobs"))
-        if given and not self._logprobs:
-            self._logprobs = ContentLogprobs()
-        if self._logprobs:
-            entries = self._logprobs.sift(said.text, objects_in(given.get("content")), events)
+        if given and not self.logprobs:
+            self.logprobs = ContentLogprobs()
+        if self.logprobs:
+            entries = self.logprobs.sift(said.text, objects_in(given.get("content")), events)
             if entries or given:
                 shown = entries or "message" in fields
                 fields = fields | {"logprobs": given | {"content": entries} if shown else None}

@@ -84,7 +84,7 @@ class ChatWriter:
     def _token(self, said: Said) -> bytes:
         """The fast path: a token's text goes into an envelope that was encoded once."""
         chunk, choice = said.chunk, self._choices[said.turn]
-        if (choice.has_logprobs or chunk.has_more) and said.text:
+        if (choice.logprobs or chunk.has_more) and said.text:
             return self._chunk(chunk, [said])
         if len(said.events) != 1 or type(text := said.events[0]) is not Text:
             return b"".join(_with_delta(said, delta) for delta in choice.deltas(said.events))

@@ -56,10 +56,6 @@ class GradioDecoder:
         self._has_begun = self._is_over = False
 
     @property
-    def pending(self) -> int:
-        return len(self._events.pending)
-
-    @property
     def is_ready(self) -> bool:
         return self._has_begun or self._is_over
 

@@ -5,15 +5,11 @@ reasoning budgets, so we put those back. Without the flag the server parses and 
 itself, and we add only what it lacks.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-
 from multidict import CIMultiDict
 
 from proxy.engines.chat_decoder import ChatDecoder
 from proxy.engines.client import Refusal
-from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation, Summary
+from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
 from proxy.engines.llama_server import budget, control_tokens, progress
 from proxy.engines.llama_server.prompt import drops_prefill
@@ -61,12 +57,12 @@ class ChatRoute(Route):
 
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
         link, dialect = self.link, profile.dialect
-        reviews: list[Callable[[Summary], None]] = []
+        may_hide = False
         if self.parses is False and dialect:
             if await drops_prefill(link, self.request):
                 warn_once("on its chat route, llama-server --skip-chat-parsing drops a prefill")
-            if not self.request.get("stop") and await control_tokens.may_be_hidden(link, dialect):
-                reviews.append(partial(control_tokens.warn_if_hidden, dialect))
+            if not self.request.get("stop"):
+                may_hide = await control_tokens.may_be_hidden(link, dialect)
         headers = without_resuming(link) if dialect else None
         body, decoder = progress.with_reports(
             link, self.body(profile, constraint), ChatDecoder(link.info)
@@ -78,7 +74,9 @@ class ChatRoute(Route):
             if fenced is None:
                 raise
             response = await link.send(fenced, headers=headers)
-        return Generation(response, decoder, reviews=reviews)
+        if dialect and may_hide:
+            return control_tokens.PerhapsHidden(response, decoder, dialect)
+        return Generation(response, decoder)
 
 
 class UnparsedChatRoute(ChatRoute):
@@ -88,7 +86,7 @@ class UnparsedChatRoute(ChatRoute):
     """
 
     def __init__(self, link: Link, request: Json, profile: Profile, prompt: str) -> None:
-        super().__init__(link, request, replace(profile, engine_parses=False))
+        super().__init__(link, request, profile._replace(engine_parses=False))
         self.prompt = prompt
         self.needs_checkpoints = False
 

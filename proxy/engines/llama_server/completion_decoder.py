@@ -47,10 +47,6 @@ class CompletionDecoder:
         }
         self._plain: dict[Any, Chunk] = {}  # for each choice that has begun, a chunk of only text
 
-    @property
-    def pending(self) -> int:
-        return len(self._events.pending)
-
     def feed(self, data: bytes) -> list[Delta]:
         # Most reads are exactly one token's event.
         if not self._events.pending and data.endswith(b"}\n\n") and (token := self._token(data)):

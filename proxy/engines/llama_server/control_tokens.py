@@ -4,7 +4,10 @@ On the raw route we name them in the request. On the chat route only the server'
 prints them, so there we can only notice that it is missing, and say so.
 """
 
-from proxy.engines.generation import Summary
+from aiohttp import ClientResponse
+
+from proxy.engines.deltas import Decoder
+from proxy.engines.generation import Generation
 from proxy.engines.link import Link
 from proxy.engines.openai import Finding
 from proxy.formats.fields import fields_of
@@ -49,14 +52,20 @@ async def may_be_hidden(link: Link, dialect: Dialect) -> bool:
     return dialect.special if found is None else found
 
 
-def warn_if_hidden(dialect: Dialect, summary: Summary) -> None:
+class PerhapsHidden(Generation):
     """With --special, a reply that the model ended itself ends in its stop token."""
-    endings = [text.rstrip() for text in summary.natural_endings]
-    if not dialect.spelt_stops and not all(text.endswith(dialect.stops) for text in endings):
-        warn_once(
-            f"llama-server hides the markers of the dialect {dialect.name}, so calls cannot be "
-            "read: start it with --special"
-        )
+
+    def __init__(self, response: ClientResponse, decoder: Decoder, dialect: Dialect) -> None:
+        super().__init__(response, decoder)
+        self._dialect = dialect
+
+    def check_ending(self, text: str) -> None:
+        dialect = self._dialect
+        if not (dialect.spelt_stops or text.rstrip().endswith(dialect.stops)):
+            warn_once(
+                f"llama-server hides the markers of the dialect {dialect.name}, so calls cannot be "
+                "read: start it with --special"
+            )
 
 
 async def finding(link: Link, dialect: Dialect) -> Finding:

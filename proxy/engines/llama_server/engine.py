@@ -96,6 +96,9 @@ class LlamaServer(Engine):
     async def route_after(self, route: Route, request: Json, profile: Profile, text: str) -> Route:
         return await raw_route.route_after(route, request, profile, text)
 
+    async def before_asking_again(self, request: Json) -> None:
+        await raw_route.step_back(self.link, request)
+
     def prompt_cache(self, request: Json, outline: Outline) -> PromptCache:
         return LlamaCache(self.link, request, outline)
 

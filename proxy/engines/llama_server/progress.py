@@ -53,10 +53,6 @@ class _ReportingDecoder:
         self._progress = progress
         self._is_wanted = is_wanted  # by the client too
 
-    @property
-    def pending(self) -> int:
-        return self._decoder.pending
-
     def feed(self, data: bytes) -> list[Delta]:
         return [delta for delta in self._decoder.feed(data) if self._passes(delta)]
 

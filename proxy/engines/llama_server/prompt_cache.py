@@ -17,11 +17,10 @@ from proxy.engines.link import Link
 from proxy.engines.llama_server import checkpoints
 from proxy.engines.llama_server.prompt import render
 from proxy.engines.llama_server.saved_prompts import SavedPrompts
-from proxy.engines.llama_server.slots import Served, Slot, Slots
+from proxy.engines.llama_server.slots import Served, Slot, Slots, same_slot_and_weights
 from proxy.engines.prompt_cache import FAULTS, WORTH_KEEPING, Outline, PromptCache
 from proxy.jsonio import Json, as_object
 
-_SAME_SLOT_AND_WEIGHTS = ("id_slot", "lora", "cache_prompt")
 _WORTH_A_COPY = 256  # tokens of a conversation, beyond its system prompt
 _MOST_MISSES = 2
 
@@ -34,7 +33,7 @@ class LlamaCache(PromptCache):
         super().__init__(link, request, outline)
         self._slots = Slots(link)
         self._known = self._slots.known
-        self._fields = {key: request[key] for key in _SAME_SLOT_AND_WEIGHTS if key in request}
+        self._fields = same_slot_and_weights(request)
         self._before = self._known.served.get(outline.previous)
         self._number = 0
         self._prompt: str | None = None

@@ -19,6 +19,7 @@ from proxy.engines.llama_server.chat_route import (
 )
 from proxy.engines.llama_server.completion_decoder import FIELDS, CompletionDecoder
 from proxy.engines.llama_server.prompt import drops_prefill, render, render_with_prefill
+from proxy.engines.llama_server.slots import process_prompt, same_slot_and_weights
 from proxy.engines.openai import Route
 from proxy.jsonio import Json, as_object, objects_in, without
 from proxy.profile import Profile
@@ -74,10 +75,16 @@ def serves(link: Link, request: Json) -> bool:
 async def route_after(route: Route, request: Json, profile: Profile, text: str) -> Route:
     link = route.link
     prompt = route.prompt or await _prompt(link, request, profile)
-    sequel = RawRoute(link, request, profile, prompt + text)
+    await step_back(link, request, prompt + text)
+    return RawRoute(link, request, profile, prompt + text)
+
+
+async def step_back(link: Link, request: Json, prompt: str | None = None) -> None:
+    """With a recurrent model, an old build aborts on a prompt that is exactly what its slot holds,
+    as that of an ended turn is. So it is first sent all but the prompt's end."""
     if request.get("cache_prompt") is not False and await _is_old_build(link):
-        await sequel.step_back()
-    return sequel
+        shorter = (prompt or await render(link, request))[:-1]
+        await process_prompt(link, _with_media(shorter, request), same_slot_and_weights(request))
 
 
 async def _is_old_build(link: Link) -> bool:
@@ -106,7 +113,6 @@ class RawRoute(Route):
         self.enforces = EVERY_PURPOSE
         self.leaves_reasoning_in_content = request.get("reasoning_format") == "none"
         self.needs_checkpoints = True
-        self._media = _media(request)
         query = link.origin.target.partition("?")[2]
         self._target = f"{link.info.prefix}/completion{query and '?'}{query}"
 
@@ -129,7 +135,7 @@ class RawRoute(Route):
         body = without(chat_body, *_CHAT_ONLY)
         if profile.prefill:
             body.pop("json_schema", None)  # it would begin anew, after the prefill
-        body |= {"prompt": self._with_media(self.prompt), "response_fields": FIELDS}
+        body |= {"prompt": _with_media(self.prompt, request), "response_fields": FIELDS}
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]  # older builds read only a list here
         if request.get("logprobs"):
@@ -142,16 +148,6 @@ class RawRoute(Route):
         )
         response = await link.send(body, self._target, without_resuming(link))
         return Generation(response, decoder)
-
-    async def step_back(self) -> None:
-        """Has all but the end of the prompt processed. With a recurrent model, an old build aborts
-        on a prompt that is exactly what its slot holds, as that of an ended turn is."""
-        body: Json = {key: self.request[key] for key in ("id_slot", "lora") if key in self.request}
-        body |= {"prompt": self._with_media(self.prompt[:-1]), "response_fields": ["stop"]}
-        await self.link.post("/completion", body | {"n_predict": 0})
-
-    def _with_media(self, prompt: str) -> Json | str:
-        return {"prompt_string": prompt, "multimodal_data": self._media} if self._media else prompt
 
 
 async def _prompt(link: Link, request: Json, profile: Profile) -> str:
@@ -181,6 +177,11 @@ def needs_servers_parser(request: Json, profile: Profile) -> bool:
     # Only the server can move a grammar past text that is already in the prompt.
     prefill = prefill_of(request)
     return bool(prefill and prefill.text and (forced_tools(request) or answer_schema(request)))
+
+
+def _with_media(prompt: str, request: Json) -> Json | str:
+    media = _media(request)
+    return {"prompt_string": prompt, "multimodal_data": media} if media else prompt
 
 
 def _media(request: Json) -> list[str]:

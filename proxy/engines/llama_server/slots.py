@@ -13,6 +13,7 @@ import asyncio
 import contextlib
 import random
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from cachetools import LRUCache
@@ -128,7 +129,7 @@ class Slots:
             tokens = tokens[:-1]
         self.known.ahead[mark] = None
         self._marks.append(mark)
-        return await self._complete(tokens, fields, progress)
+        return await process_prompt(self._link, tokens, fields, progress)
 
     def has_gone_on(self) -> None:
         while self._marks:
@@ -136,38 +137,28 @@ class Slots:
 
     async def copy_to_ram(self, slot: int) -> None:
         async with asyncio.timeout(_TIMEOUT):
-            await self._complete([[]], {"id_slot": slot})
+            await process_prompt(self._link, [[]], {"id_slot": slot})
 
     async def move_to_ram(self, slot: int) -> None:
         async with asyncio.timeout(_TIMEOUT):
-            await self._complete([0], {"id_slot": slot})
+            await process_prompt(self._link, [0], {"id_slot": slot})
 
     async def copy_from_ram(self, tokens: list[int], slot: int) -> None:
         """Puts what RAM has of this prompt in the slot. If it has nothing, nothing is processed."""
         await self.move_to_ram(slot)
         with contextlib.suppress(Refusal):
             async with asyncio.timeout(_TIMEOUT):
-                await self._complete([*tokens, _NO_TOKEN], {"id_slot": slot})
+                await process_prompt(self._link, [*tokens, _NO_TOKEN], {"id_slot": slot})
         await self.copy_to_ram(slot)  # the server has taken it out of there
 
     async def probe(self) -> Keeps:
         """No route tells `--no-cache-prompt` or `--cache-ram 0`, so a tiny prompt is tried."""
         sample = [random.randrange(40, 120) for _ in range(14)]
-        await self.move_to_ram((await self._complete(sample[:12], {}))["id_slot"])
-        if (await self._complete(sample[:13], {}))["timings"]["cache_n"]:
+        send = partial(process_prompt, self._link, fields={})
+        await self.move_to_ram((await send(sample[:12]))["id_slot"])
+        if (await send(sample[:13]))["timings"]["cache_n"]:
             return "slots and RAM"
-        return "slots" if (await self._complete(sample, {}))["timings"]["cache_n"] else "nothing"
-
-    async def _complete(
-        self, prompt: object, fields: Json, progress: PromptProgress | None = None
-    ) -> Json:
-        body = fields | {"prompt": prompt, "n_predict": 0}
-        # The server samples one token all the same, and half a character would be a 500.
-        body["logit_bias"] = [["a", 100]]
-        body["response_fields"] = ["timings", "tokens_evaluated", "id_slot"]
-        if progress:
-            return await complete(self._link, body, progress)
-        return await self._link.post("/completion", body)
+        return "slots" if (await send(sample))["timings"]["cache_n"] else "nothing"
 
     async def _has_come_free(self) -> bool:
         """Waits a while. A request may be over for the server while its client is still reading."""
@@ -180,3 +171,20 @@ class Slots:
         except FAULTS as fault:
             return not isinstance(fault, TimeoutError)  # a long batch keeps it from answering
         return not (slots and all(slot.is_busy for slot in slots))
+
+
+def same_slot_and_weights(request: Json) -> Json:
+    return {key: request[key] for key in ("id_slot", "lora", "cache_prompt") if key in request}
+
+
+async def process_prompt(
+    link: Link, prompt: object, fields: Json, progress: PromptProgress | None = None
+) -> Json:
+    """Has a prompt processed, with no reply to it."""
+    body = fields | {"prompt": prompt, "n_predict": 0}
+    # The server samples one token all the same, and half a character would be a 500.
+    body["logit_bias"] = [["a", 100]]
+    body["response_fields"] = ["timings", "tokens_evaluated", "id_slot"]
+    if progress:
+        return await complete(link, body, progress)
+    return await link.post("/completion", body)

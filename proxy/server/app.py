@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+from collections.abc import Awaitable
 from typing import Any
 
 from aiohttp import web
@@ -77,9 +78,7 @@ class Proxy:
                     raise out_of_descriptors()
             is_work = request.method == "POST"
             with self._pause if is_work else contextlib.nullcontext():
-                return await (
-                    self._flow.answer(request) if _is_chat(request) else self._route(request, other)
-                )
+                return await self._route(request, other)
         except ApiError as error:
             if error.code in ("upstream_unreachable", "upstream_broke_off", "out_of_descriptors"):
                 log.warning(error.message)
@@ -91,7 +90,12 @@ class Proxy:
         finally:
             self._handlers.discard(task)
 
-    async def _route(self, request: web.Request, other: re.Match[str] | None) -> web.StreamResponse:
+    def _route(
+        self, request: web.Request, other: re.Match[str] | None
+    ) -> Awaitable[web.StreamResponse]:
+        """No coroutine itself, as each token wakes every one that its reply runs in."""
+        if _is_chat(request):
+            return self._flow.answer(request)
         if other:
             api = MESSAGES if other["messages"] else RESPONSES
             if api.name not in self._settings.api and self._engine.has_chat_api:
@@ -99,14 +103,19 @@ class Proxy:
                     f"/v1/{api.name} is forwarded untouched; --api {api.name} makes it parsed"
                 )
                 if not other["count"]:
-                    with Exchange(api.name, self._observers) as exchange:
-                        exchange.forwarded_because = f"the proxy runs without --api {api.name}"
-                        return await relay.forward(self.client, request, exchange=exchange)
+                    return self._forward_api(request, api.name)
             elif other["count"]:
-                return await self._flow.count_tokens(request, api)
+                return self._flow.count_tokens(request, api)
             else:
-                path = f"{other['prefix']}/v1/chat/completions"
-                return await self._flow.answer(request, api, path)
+                return self._flow.answer(request, api, f"{other['prefix']}/v1/chat/completions")
+        return self._other_path(request)
+
+    async def _forward_api(self, request: web.Request, api: str) -> web.StreamResponse:
+        with Exchange(api, self._observers) as exchange:
+            exchange.forwarded_because = f"the proxy runs without --api {api}"
+            return await relay.forward(self.client, request, exchange=exchange)
+
+    async def _other_path(self, request: web.Request) -> web.StreamResponse:
         if (preflight := self._cors.preflight(request)) is not None:
             return preflight
         if request.headers.get("Upgrade", "").lower() == "websocket":

@@ -5,9 +5,10 @@ that breaks would hang, or lose its last bytes. That is why aiohttp's minor vers
 """
 
 import asyncio
+import contextlib
 import errno
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -241,13 +242,22 @@ def unread(response: aiohttp.ClientResponse) -> bytes:
     return b"".join(getattr(response.content, "_buffer", ()))
 
 
-async def read_reply(response: aiohttp.ClientResponse) -> bytes:
+@contextlib.contextmanager
+def reading(response: aiohttp.ClientResponse) -> Iterator[None]:
+    """If the block fails, the response is closed. A body that breaks raises ApiError."""
     try:
-        body = await read_at_most(response.content, MAX_WHOLE_REPLY)
-    except BROKEN_BODY:
-        raise broke_off("the connection closed") from None
-    if body is None:
-        raise broke_off(f"it is over the limit of {MAX_WHOLE_REPLY >> 20} MiB")
+        yield
+    except BaseException as error:
+        response.close()
+        if isinstance(error, BROKEN_BODY):
+            raise broke_off("the connection closed") from None
+        raise
+
+
+async def read_reply(response: aiohttp.ClientResponse) -> bytes:
+    with reading(response):
+        if (body := await read_at_most(response.content, MAX_WHOLE_REPLY)) is None:
+            raise broke_off(f"it is over the limit of {MAX_WHOLE_REPLY >> 20} MiB")
     return body
 
 

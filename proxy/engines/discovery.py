@@ -9,6 +9,7 @@ behind a gateway, is taken for it all the same.
 """
 
 import logging
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
@@ -19,7 +20,7 @@ from proxy.engines.gradio.engine import Gradio
 from proxy.engines.ik_llama import IkLlama
 from proxy.engines.link import LOADING_TIMEOUT, PROBE_LIFETIME, SECOND_TIMEOUT
 from proxy.engines.llama_server.engine import LlamaServer
-from proxy.engines.model_info import Credentials, ModelInfo, context_size_in
+from proxy.engines.model_info import Ask, Credentials, ModelInfo, context_size_in
 from proxy.engines.model_queue import LOOK_AGAIN, ModelQueue, Ticket
 from proxy.engines.ollama import Ollama
 from proxy.engines.openai import Engine
@@ -123,10 +124,12 @@ class Discovery:
         lifetime = LOADING_TIMEOUT if prefix or query else PROBE_LIFETIME
         seconds = LOADING_TIMEOUT if prefix or query else SECOND_TIMEOUT if insists else _TIMEOUT
 
+        def get(path: str) -> Awaitable[Answer]:
+            return self._client.ask(prefix + path + query, credentials, None, lifetime)
+
         async def probe() -> ModelInfo:
-            questions = _Questions(self._client, prefix, query, credentials, lifetime)
             try:
-                return await self._identify(questions, self._cache.last(key))
+                return await self._identify(get, self._cache.last(key))
             except (ApiError, TimeoutError) as error:
                 self._restarts += 1
                 raise ProbeFailed(str(error) or "no answer") from None
@@ -141,20 +144,26 @@ class Discovery:
             )
             return replace(last or ModelInfo(), is_guess=True)
 
-    async def _identify(self, questions: "_Questions", last: ModelInfo | None) -> ModelInfo:
+    async def _identify(self, get: Ask, last: ModelInfo | None) -> ModelInfo:
+        answers: dict[str, Answer] = {}  # engines that ask the same question share its answer
+
+        async def ask(path: str) -> Answer:
+            answers[path] = answers.get(path) or await get(path)
+            return answers[path]
+
         engines: list[type[Engine]] = [self._named, Engine] if self._named else [*_RECOGNISED]
         if last and last.engine != Engine.name:  # it is spared the other engines' questions
             engines.insert(0, ENGINES[last.engine])
         for engine in engines:
-            if found := await engine.describe(questions.ask):
+            if found := await engine.describe(ask):
                 break
         assert found
-        statuses = [answer.status for answer in questions.answers.values()]
+        statuses = [answer.status for answer in answers.values()]
         if found.engine == Engine.name and not found.router:
             # An engine may have gone unrecognised only because its answer failed.
             if fault := next((status for status in statuses if status in _PASSING_FAULTS), None):
                 raise ApiError(fault, f"it answered {fault}")
-            props = questions.answers.get("/props")
+            props = answers.get("/props")
             if props and (size := context_size_in(props.body)):
                 found = replace(found, context_sizes=dict.fromkeys(found.models, size))
             if 401 in statuses:
@@ -170,25 +179,3 @@ class Discovery:
             self._restarts += 1
             return False
         return True
-
-
-class _Questions:
-    """The GETs of one look at a server. Engines that ask the same question share its answer."""
-
-    def __init__(
-        self, client: Client, prefix: str, query: str, credentials: Credentials, seconds: float
-    ) -> None:
-        self.answers: dict[str, Answer] = {}
-        self._client = client
-        self._prefix = prefix
-        self._query = query
-        self._credentials = credentials
-        self._seconds = seconds
-
-    async def ask(self, path: str) -> Answer:
-        if path not in self.answers:
-            target = self._prefix + path + self._query
-            self.answers[path] = await self._client.ask(
-                target, self._credentials, None, self._seconds
-            )
-        return self.answers[path]

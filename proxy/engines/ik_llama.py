@@ -42,7 +42,7 @@ class IkLlama(LlamaServer):
             await self._prefers_raw_route(request, profile)
             and self._has_raw_route(request)
             and not raw_route.needs_servers_parser(request, profile)
-            and (prompt := await self._prompt(request, profile)) is not None
+            and (prompt := await raw_route.unless_refused(self._prompt(request, profile)))
         ):
             return _IkRawRoute(self.link, request, profile, prompt)
         return ChatRoute(self.link, request, profile)
@@ -73,22 +73,14 @@ class IkLlama(LlamaServer):
         """Its /completion gives logprobs in a shape that lacks the chosen token's."""
         return raw_route.serves(self.link, request) and not request.get("logprobs")
 
-    async def _prompt(self, request: Json, profile: Profile) -> str | None:
-        """None leaves the request to the chat route, which then also gives any error."""
+    async def _prompt(self, request: Json, profile: Profile) -> str:
         try:
-            try:
-                return await render(self.link, request)
-            except Refusal as refusal:
-                # It refuses to continue a message while thinking is on.
-                if not (prefill_of(request) and "prefill" in refusal.message):
-                    raise
-            return await render_with_prefill(self.link, request, profile.dialect)
+            return await render(self.link, request)
         except Refusal as refusal:
-            if refusal.status == 503:
+            # It refuses to continue a message while thinking is on.
+            if not (prefill_of(request) and "prefill" in refusal.message):
                 raise
-        except (KeyError, TimeoutError):
-            pass
-        return None
+        return await render_with_prefill(self.link, request, profile.dialect)
 
 
 class _IkDecoder(CompletionDecoder):

@@ -1,7 +1,6 @@
 """One request's way to its engine: the client's key and headers, and the shared probe results."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -80,12 +79,9 @@ class Link:
             response = await self.client.send(
                 "POST", target or origin.target, headers or origin.headers, data, decompress=True
             )
-        if response.status == 200:
-            return response
-        try:
+        if response.status != 200:
             raise Refusal(response.status, await read_reply(response), head_of(response))
-        finally:
-            response.close()
+        return response
 
     async def post(self, path: str, body: Json, seconds: float = LOADING_TIMEOUT) -> Json:
         """A question about this request's model. Raises ApiError or TimeoutError."""
@@ -105,8 +101,7 @@ class Link:
             response = await self.client.send(
                 "GET", info.prefix + path + query, self.origin.credentials, None, decompress=True
             )
-            with contextlib.closing(response):
-                body = await read_reply(response)
+            body = await read_reply(response)
         if response.status != 200:
             raise Refusal(response.status, body)
         return loads(body)

@@ -67,10 +67,6 @@ class Table:
             raise ValueError(f"there is no dialect {name!r}{hint}")
         return self.dialects[name.lower()]
 
-    def dialect_from(self, name: str, fields: Mapping[str, Any]) -> Dialect:
-        """The dialect that these fields would make in a config file. The table is unchanged."""
-        return build(name.lower(), self._with_inherited(name.lower(), fields))
-
     def mapped(self, model: str) -> Dialect | None:
         """The dialect that the user's map gives this model; the longest key wins."""
         keys = [key for key in self._map if key in model.lower()]

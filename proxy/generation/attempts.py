@@ -17,10 +17,11 @@ from typing import NamedTuple
 
 from proxy import workers
 from proxy.engines.client import Refusal
-from proxy.engines.deltas import Chunk, Usage
+from proxy.engines.deltas import Chunk
 from proxy.engines.generation import Generation
 from proxy.engines.link import Origin
 from proxy.engines.model_info import ModelInfo
+from proxy.generation.joining import Tally
 from proxy.generation.planner import Plan, Planner
 from proxy.generation.profiler import EXTRACTS_REASONING, with_extraction, with_reported_prompt
 from proxy.generation.repeats import repeats_a_call
@@ -134,7 +135,7 @@ class Attempts:
         # Planned anew each time, as an engine that was down could answer no probe.
         plan = self.plan = await self._plan()
         if self.visit:  # of an attempt that the engine never took
-            self.visit.end(Usage(), {}, [])
+            self.visit.end(Tally(), [])
         self.visit = Visit(self._planner, plan, plan.conversation) if plan.conversation else None
         if self.visit:
             await self.visit.begin()

@@ -16,14 +16,13 @@ import logging
 from collections.abc import AsyncIterator
 
 from proxy import workers
-from proxy.engines.deltas import Chunk, Delta, End, Other, Token, Usage
+from proxy.engines.deltas import Chunk, Delta, End, Other, Token
 from proxy.engines.generation import Generation
 from proxy.generation.attempts import Attempts
 from proxy.generation.cache_miss import CacheMiss
 from proxy.generation.events import Began, Ended, Noted, Opened, RunEvent, Untouched, Update
 from proxy.generation.joining import Disguise, Tally
-from proxy.generation.turn import Said, Turn
-from proxy.jsonio import Json
+from proxy.generation.turn import Turn
 from proxy.parsing.events import Note
 from proxy.wire import sse
 from proxy.wire.errors import ApiError
@@ -41,21 +40,13 @@ class Run:
         self.progress = 0  # counts what the engine has said; its pings do not count
         self.is_long = False  # whether the last events were large enough for a worker thread
         self._generation: Generation | None = None
-        self._tally = Tally()
+        self.tally = Tally()
         self._last = Chunk.of({})  # the latest chunk that had a choice
         self._finished: list[Turn] = []  # those that have not been learnt from yet
         self._has_halted = False  # any turn, at any time
         self._counts: Chunk | None = None  # the chunk of usage that is held back meanwhile
         self._writing: list[Turn] = []  # the turns of this generation
         self._is_asked_again = False  # so the next chunk begins a turn that replaces the first
-
-    @property
-    def usage(self) -> Usage:
-        return self._tally.usage
-
-    @property
-    def timings(self) -> Json:
-        return self._tally.timings
 
     @property
     def is_ours(self) -> bool:
@@ -88,18 +79,19 @@ class Run:
             if not self._has_halted:
                 return
             self._close_generation()
-            self._tally.end_generation(self._writing, is_cut)
+            self.tally.end_generation(self._writing, is_cut)
             for turn in [turn for turn in self.turns.values() if turn.halt]:
                 if sequel := await self.attempts.go_on(turn):
                     generation = self._generation = sequel.generation
-                    self._tally.begin_generation(turn, sequel.carried)
+                    self.tally.begin_generation(turn, sequel.carried)
                     self._is_asked_again = not self.attempts.goes_on
                     self._writing = [] if self._is_asked_again else [turn]
                     note, said = turn.rescue, turn.go_on(self._bare_chunk())
                     disguise = Disguise(said.chunk, said.choice.index)
                     yield [*_noted(turn, note), said]
                     break
-                yield [self._update([turn.give_up(self._bare_chunk())])]
+                said = turn.give_up(self._bare_chunk())
+                yield [Update(said.chunk, [said])]
             else:
                 yield self._held_back()
                 return
@@ -113,7 +105,7 @@ class Run:
         """Stops the engine if it is still going, and tells the conversation how the run went."""
         self._close_generation()
         if visit := self.attempts.visit:
-            self.cache_miss = visit.end(self.usage, self.timings, list(self.turns.values()))
+            self.cache_miss = visit.end(self.tally, list(self.turns.values()))
 
     def read(self, deltas: list[Delta]) -> list[RunEvent]:
         events: list[RunEvent] = []
@@ -140,7 +132,7 @@ class Run:
         return events
 
     def last_events(self, error: ApiError | None) -> list[RunEvent]:
-        return [*self._break_off(), Ended(self.usage, error, self._is_complete)]
+        return [*self._break_off(), Ended(self.tally.usage, error, self._is_complete)]
 
     def _close_generation(self) -> None:
         generation, self._generation = self._generation, None
@@ -156,9 +148,9 @@ class Run:
 
     def _read_chunk(self, chunk: Chunk, events: list[RunEvent]) -> None:
         if chunk.has_counts:
-            self._tally.add(chunk)
+            self.tally.add(chunk)
             if self._has_halted or self.attempts.is_assembled:
-                chunk = self._tally.in_all(chunk)
+                chunk = self.tally.in_all(chunk)
             if self._has_halted and not chunk.choices:
                 self._counts = chunk
                 return
@@ -198,7 +190,7 @@ class Run:
         return is_cut and is_over and len(turns) >= self.attempts.choice_count
 
     def _held_back(self) -> list[RunEvent]:
-        counts = [Update(self._tally.in_all(self._counts), [])] if self._counts else []
+        counts = [Update(self.tally.in_all(self._counts), [])] if self._counts else []
         return [*counts, End(sse.DONE_EVENT)] if self._is_complete else []
 
     def _break_off(self) -> list[RunEvent]:
@@ -206,10 +198,7 @@ class Run:
             turn.break_off(self._bare_chunk()) for turn in self.turns.values() if not turn.ending
         ]
         said = [each for each in said if each.events]
-        return [self._update(said)] if said else []
-
-    def _update(self, said: list[Said]) -> Update:
-        return Update(said[0].chunk, said)
+        return [Update(said[0].chunk, said)] if said else []
 
     def _bare_chunk(self) -> Chunk:
         return Chunk.of(self._last.bare_envelope)

@@ -13,6 +13,7 @@ from proxy.generation import cache_miss
 from proxy.generation.adaptation.kept_reasoning import last_user
 from proxy.generation.adaptation.memory import Conversation, reasoning_of
 from proxy.generation.adaptation.mends import leading_systems, roles_of
+from proxy.generation.joining import Tally
 from proxy.generation.pause import Work
 from proxy.generation.planner import Plan, Planner
 from proxy.generation.turn import Turn
@@ -45,8 +46,9 @@ class Visit:
         self._planner.adapter.memory.keep(conversation)
         route.head_start = await self._cache.prepare(route.prompt, not route.needs_checkpoints)
 
-    def end(self, usage: Usage, timings: Json, turns: list[Turn]) -> cache_miss.CacheMiss | None:
+    def end(self, tally: Tally, turns: list[Turn]) -> cache_miss.CacheMiss | None:
         conversation, previous = self.conversation, self._previous
+        usage, timings = tally.usage, tally.timings
         counts = [timings.get(key) for key in ("prompt_n", "cache_n", "predicted_n")]
         if usage.prompt_tokens is None and all(isinstance(count, int) for count in counts):
             usage = Usage(timings["prompt_n"] + timings["cache_n"], *counts[1:])

@@ -40,7 +40,7 @@ def tools_of(tools):
 def row_of(case):
     """A case brings its own row if that was derived from a template, or is a user's."""
     name = case["dialect"]
-    return TABLE.dialect_from(name, case["row"]) if "row" in case else TABLE.named(name)
+    return Table({name: case["row"]}).named(name) if "row" in case else TABLE.named(name)
 
 
 def options_of(case):

@@ -57,8 +57,8 @@ def test_text_sampled_from_a_grammar_is_read_back_as_calls(row, reasoning):
 @each_row
 def test_a_row_is_made_again_from_its_fields(row):
     fields = json.loads(json.dumps(fields_of(row)))
-    assert fields_of(TABLE.dialect_from("copy", fields)) == fields
-    assert TABLE.dialect_from(row.name, fields) == row
+    assert fields_of(Table({"copy": fields}).named("copy")) == fields
+    assert Table({row.name: fields}).named(row.name) == row
     assert "copy" not in TABLE.dialects
 
 

@@ -8,13 +8,12 @@ The client's key and headers stay here, as the app is often someone else's.
 """
 
 import time
-from contextlib import closing
 from urllib.parse import quote
 
 import aiohttp
 
 from proxy.engines.chat_decoder import ChatDecoder
-from proxy.engines.client import BROKEN_BODY, Client, Refusal, read_reply
+from proxy.engines.client import BROKEN_BODY, Client, Refusal, read_reply, reading
 from proxy.engines.generation import Constraint, Generation
 from proxy.engines.gradio.decoder import GradioDecoder
 from proxy.engines.gradio.mapping import NOT_READY, InputMapping, ask_for_mapping, not_ready
@@ -94,11 +93,8 @@ class _Call(Route):
             # The call's own stream has the same outputs, but Gradio 5 leaves an error's text out.
             stream = f"/gradio_api/queue/data?session_hash={quote(event_id, safe='')}"
             events = await self._send("GET", stream, None)
-            try:
+            with reading(events):
                 await _read_ahead(events, decoder)
-            except BaseException:
-                events.close()
-                raise
         except ApiError:
             self.link.remember(_MAPPING, None)  # it may have restarted with other inputs
             raise
@@ -112,8 +108,7 @@ class _Call(Route):
         response = await self.link.client.send(method, path, headers, body, decompress=True)
         if response.status == 200:
             return response
-        with closing(response):
-            said = await read_reply(response)
+        said = await read_reply(response)
         if response.status in NOT_READY and not load_object(said):
             raise not_ready(f"answered {response.status}")
         raise Refusal(response.status if response.status >= 400 else 502, said)

@@ -5,15 +5,13 @@ reports is not sent them.
 """
 
 import asyncio
-import contextlib
 
-from proxy.engines.client import BROKEN_BODY, Refusal, read_reply
+from proxy.engines.client import Refusal, read_reply, reading
 from proxy.engines.deltas import Chunk, Decoder, Delta
 from proxy.engines.link import LOADING_TIMEOUT, Link
 from proxy.engines.progress import PromptProgress
 from proxy.jsonio import Json, dumps, load_object
 from proxy.wire import sse
-from proxy.wire.errors import broke_off
 
 
 def with_reports(link: Link, body: Json, decoder: Decoder) -> tuple[Json, Decoder]:
@@ -34,16 +32,13 @@ async def complete(link: Link, body: Json, progress: PromptProgress) -> Json:
     async with asyncio.timeout(LOADING_TIMEOUT):
         target = f"{link.info.prefix}/completion"
         response = await link.client.send("POST", target, headers, dumps(body), decompress=True)
-        with contextlib.closing(response):
+        with reading(response):
             if response.status != 200:
                 raise Refusal(response.status, await read_reply(response))
-            try:
-                async for data in response.content.iter_any():
-                    for event in events.feed(data):
-                        result = load_object(sse.split_event(event)[0]) or result
-                        progress.update(result.get("prompt_progress"))
-            except BROKEN_BODY:
-                raise broke_off("the connection closed") from None
+            async for data in response.content.iter_any():
+                for event in events.feed(data):
+                    result = load_object(sse.split_event(event)[0]) or result
+                    progress.update(result.get("prompt_progress"))
     return result
 
 

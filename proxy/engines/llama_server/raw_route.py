@@ -6,6 +6,7 @@ reasoning budget, and having control tokens printed. `completion_decoder.py` doe
 """
 
 import re
+from collections.abc import Awaitable
 
 from proxy.engines.client import Refusal
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
@@ -48,13 +49,7 @@ async def open_route(link: Link, request: Json, profile: Profile) -> Route | Non
         return None
     if profile.engine_parses and needs_servers_parser(request, profile):
         return None
-    try:
-        prompt = await _prompt(link, request, profile)
-    except Refusal as refusal:
-        if refusal.status == 503:
-            raise
-        return None
-    except (KeyError, TimeoutError):
+    if (prompt := await unless_refused(_prompt(link, request, profile))) is None:
         return None
     if profile.dialect and profile.dialect.region_after(prompt) == "think":
         if budget.requested(request) is not None:
@@ -65,6 +60,15 @@ async def open_route(link: Link, request: Json, profile: Profile) -> Route | Non
             is_plain = not profile.engine_parses or request.get("reasoning_format") == "none"
             return None if is_plain else UnparsedChatRoute(link, request, profile, prompt)
     return RawRoute(link, request, profile, prompt)
+
+
+async def unless_refused(rendering: Awaitable[str]) -> str | None:
+    try:
+        return await rendering
+    except (Refusal, KeyError, TimeoutError) as error:
+        if isinstance(error, Refusal) and error.status == 503:
+            raise
+        return None
 
 
 def serves(link: Link, request: Json) -> bool:

@@ -13,7 +13,7 @@ is vLLM's wrapper for a grammar. The same request serves where it has parsers, g
 import aiohttp
 
 from proxy.engines.chat_decoder import ChatDecoder
-from proxy.engines.client import BROKEN_BODY, Refusal, head_of
+from proxy.engines.client import Refusal, head_of, reading
 from proxy.engines.deltas import Chunk, Delta, End
 from proxy.engines.generation import EVERY_PURPOSE, Constraint, Generation
 from proxy.engines.link import Link
@@ -22,7 +22,6 @@ from proxy.engines.openai import Route
 from proxy.jsonio import Json, dumps, without
 from proxy.profile import Profile
 from proxy.wire import sse
-from proxy.wire.errors import broke_off
 
 UNSTREAMED_ONLY = ("prompt_logprobs", "kv_transfer_params", "use_beam_search", "echo")
 
@@ -62,12 +61,7 @@ class RawTextRoute(Route):
     async def generate(self, profile: Profile, constraint: Constraint | None) -> Generation:
         response = await self._send(self.body(profile, constraint))
         decoder = _PromptDecoder(self.link.info, bool(self.request.get("return_prompt_text")))
-        try:
-            is_streamed = head_of(response).is_stream
-            start = await first_bytes(response) if constraint and is_streamed else b""
-        except BaseException:
-            response.close()
-            raise
+        start = await first_bytes(response) if constraint and head_of(response).is_stream else b""
         return Generation(response, decoder, start)
 
     async def _send(self, body: Json) -> aiohttp.ClientResponse:
@@ -83,13 +77,11 @@ class RawTextRoute(Route):
 
 async def first_bytes(response: aiohttp.ClientResponse) -> bytes:
     """vLLM refuses a grammar only in a stream's first event, after it has answered 200."""
-    try:
+    with reading(response):
         head = await response.content.readany()
-    except BROKEN_BODY:
-        raise broke_off("the connection closed") from None
-    for first in ChatDecoder(ModelInfo()).feed(head)[:1]:
-        if isinstance(first, End) and first.error:
-            raise Refusal(200, sse.split_event(first.event)[0])
+        for first in ChatDecoder(ModelInfo()).feed(head)[:1]:
+            if isinstance(first, End) and first.error:
+                raise Refusal(200, sse.split_event(first.event)[0])
     return head
 
 

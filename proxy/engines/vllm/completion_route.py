@@ -32,12 +32,7 @@ class CompletionRoute(RawTextRoute):
         if request.get("logprobs"):
             body["logprobs"] = request.get("top_logprobs") or 0
         response = await link.send(body, f"{link.info.prefix}/v1/completions")
-        try:
-            start = await first_bytes(response)
-        except BaseException:
-            response.close()
-            raise
-        return Generation(response, _CompletionDecoder(link.info), start)
+        return Generation(response, _CompletionDecoder(link.info), await first_bytes(response))
 
 
 class _CompletionDecoder(ChatDecoder):

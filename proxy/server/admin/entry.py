@@ -307,7 +307,7 @@ def _counts_of(exchange: Exchange, delivery: Delivery) -> tuple[Usage, Json]:
     """The engine may tell us counts and timings that the client did not ask for."""
     usage, timings = delivery.usage, delivery.timings
     if exchange.run and exchange.turns:
-        usage, timings = exchange.run.usage, numbers_in(exchange.run.timings)
+        usage, timings = exchange.run.tally.usage, numbers_in(exchange.run.tally.timings)
     read = timings["prompt_n"] + timings.get("cache_n", 0) if "prompt_n" in timings else None
     usage = Usage(read, timings.get("cache_n"), timings.get("predicted_n")).updated(usage)
     return Usage(**numbers_in(usage._asdict())), timings

@@ -16,7 +16,7 @@ from tests.support.models import HERMES, QWEN_XML
 from tests.support.talker import write_model
 from tests.support.web import chat
 
-ROUNDS = 7
+ROUNDS = 15
 # A grammar's cost grows with the vocabulary, so the scripted model has one of a real size.
 VOCABULARY = 100_000
 PROSE = (

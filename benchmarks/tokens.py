@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks import conversation, harness
 
-STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 9
+STREAMS, TOKENS, GAP, ROUNDS = 32, 100, 0.01, 15
 APIS = ("chat", "Messages", "Responses")
 BESIDE = os.environ.get("BESIDE")  # the command of another version, to measure in the same run
 FEW_TOKENS = 4  # a reply this short shows what a request costs to set up and to end

@@ -72,7 +72,10 @@ class Link:
         origin = self.origin
 
         def encode() -> bytes:
-            return origin.raw if origin.raw and body == origin.body else dumps(body)
+            if origin.raw and body == origin.body:
+                return origin.raw
+            # A copy, as orjson's own result keeps room for many times its longest string.
+            return bytes(memoryview(dumps(body)))
 
         async with self.client.outbox.body(encode) as data:
             origin.ticket.request_is_sent()
